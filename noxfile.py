@@ -1,0 +1,81 @@
+"""One pinned environment per engine version, because the engines' requirements conflict.
+
+`nox` runs everything; `nox -s vllm-0.35.0 -- -k dry` runs part of one session.
+"""
+
+import os
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+
+PYTHON = "3.11"
+LLAMA_CPP = Path(".nox/llama.cpp")
+
+
+def install(session, pins):
+    """The pins are complete, less the engines' CUDA-only requirements: hence --no-deps."""
+    # PyPI has no CPU build of torch. It comes from PIP_FIND_LINKS or from PyTorch's own index.
+    links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
+    source = links or ["--torch-backend=cpu"]
+    session.install("-q", "--no-deps", *source, "-r", f"tests/environments/{pins}.txt")
+    session.install("-q", "--no-deps", "--reinstall-package=samplerkit", "-e", ".")
+    # Without bytecode, each engine start compiles torch and the engine again.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+
+
+def install_llama_cpp(session):
+    if not (LLAMA_CPP / "lib/libllama.so").exists():
+        create = ["micromamba", "create", "-qy", "-p", LLAMA_CPP.resolve(), "-c", "conda-forge"]
+        session.run_install(*create, "llama.cpp=9222=cpu*", external=True)
+
+
+def pytest(session, *folders):
+    chosen = any(argument.startswith("tests") for argument in session.posargs)
+    session.run("pytest", "-q", *([] if chosen else folders), *session.posargs)
+
+
+@nox.session(python=PYTHON)
+def lint(session):
+    install(session, "core")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session(python=PYTHON)
+def core(session):
+    """All that needs no engine but transformers."""
+    install(session, "core")
+    install_llama_cpp(session)
+    pytest(
+        session, "tests/core", "tests/patches", "tests/transformers", "tests/trtllm", "tests/check"
+    )
+
+
+def engine_session(pins, *folders, prepare=None):
+    @nox.session(name=pins, python=PYTHON)
+    def run(session):
+        install(session, pins)
+        if prepare:
+            prepare(session)
+        pytest(session, *folders)
+
+
+def install_vllm_platform(session):
+    session.install("-q", "--no-deps", "-e", "tests/support/vllm_cpu")
+
+
+def build_exllamav2_sampler(session):
+    session.run_install("python", "-m", "tests.support.exllamav2_build")
+
+
+engine_session("vllm-0.35.0", "tests/vllm", prepare=install_vllm_platform)
+engine_session("vllm-0.32.0", "tests/vllm_v1", prepare=install_vllm_platform)
+engine_session("aphrodite-0.23.0", "tests/aphrodite")
+engine_session("aphrodite-0.24.1", "tests/aphrodite")
+engine_session("exllamav2-0.2.4", "tests/exllamav2", prepare=build_exllamav2_sampler)
+engine_session("exllamav2-0.3.2", "tests/exllamav2", prepare=build_exllamav2_sampler)
+engine_session("nanovllm", "tests/nanovllm")
