@@ -1,0 +1,35 @@
+"""Choosing patches from outside the program, with SAMPLERKIT_PATCHES."""
+
+import os
+import sys
+
+from samplerkit_patches.control import apply
+from samplerkit_patches.patch import PatchError
+from samplerkit_patches.selection import registry
+
+VARIABLE = "SAMPLERKIT_PATCHES"
+# TensorRT-LLM's workers inherit only the variables that begin with TLLM or TRTLLM.
+WORKER_VARIABLE = "TLLM_SAMPLERKIT_PATCHES"
+
+
+def requested() -> list[str]:
+    """The variable's words. Empty if it is unset."""
+    value = os.environ.get(VARIABLE) or os.environ.get(WORKER_VARIABLE, "")
+    return value.replace(",", " ").split()
+
+
+def apply_unless_chosen(engine: str) -> None:
+    """For a plugin: its engine's patches if the variable is unset, else just what that says."""
+    own = [engine] if any(patch.engine == engine for patch in registry().values()) else []
+    apply("none", *(requested() or own))
+
+
+def start() -> None:
+    """Called by samplerkit_patches.pth while Python starts, if the variable is set."""
+    os.environ[WORKER_VARIABLE] = ",".join(requested())
+    try:
+        apply("none", *requested())
+    except PatchError as error:
+        # Python would print an exception from a .pth file and carry on without the patches.
+        print(f"{VARIABLE}: {error}", file=sys.stderr, flush=True)
+        os._exit(2)
