@@ -1,0 +1,64 @@
+"""The suite passes a sound engine, and each of its checks catches a faulty one."""
+
+import pytest
+
+from tests.conformance import Adapter, Conformance
+from tests.conformance import toy_engines as toys
+from tests.conformance.oracle import Oracle
+from tests.support import reference
+
+CATCHES = {
+    "a_loop_ends_with_dry": [toys.ReadsTheOldBuffer],
+    "a_cut_chooses_among_the_tokens_that_the_engine_allows": [toys.MasksAfterTheCuts],
+    "the_last_live_token_is_not_masked": [toys.MasksTheLastToken],
+    "an_id_that_is_no_token_ends_a_match": [toys.CutsOutForeignIds],
+    "the_newest_token_counts": [
+        toys.FreezesTheHistory,
+        toys.LacksTheNewestToken,
+        toys.SeesPlaceholders,
+    ],
+    "the_prompt_can_be_ignored": [toys.ForgetsThePromptLength],
+    "each_row_of_a_mixed_batch_gets_its_own_result": [toys.GivesAllRowsTheFirstSettings],
+    "a_seed_decides_the_coin_whatever_the_neighbours": [
+        toys.TossesByRow,
+        toys.TossesOnce,
+        toys.IgnoresTheSeed,
+    ],
+    "sampling_stays_within_the_cuts_and_follows_the_seed": [toys.KeepsItsOwnOrder, toys.DrawsByRow],
+    "a_penalty_is_applied_exactly_once dry": [toys.RepeatsDry, toys.ReadsTheOldBuffer],
+    "a_penalty_is_applied_exactly_once penalties": [toys.RepeatsThePenalties],
+    "the_engine_does_not_repeat_the_chains_temperature": [toys.RepeatsTheTemperature],
+    "bad_values_are_refused_by_name_and_the_engine_goes_on": [
+        toys.IgnoresAMisspeltName,
+        toys.RefusesWithoutAName,
+        toys.DiesOfABadValue,
+    ],
+    "a_plain_request_after_a_tuned_one_gets_the_stock_tokens": [toys.LeavesSettingsInTheSlot],
+}
+
+
+@pytest.fixture(scope="module")
+def parts():
+    return reference.tiny_model(), None
+
+
+class TestSoundEngine(Conformance):
+    @pytest.fixture
+    def adapter(self, parts):
+        return Adapter(toys.Sound(*parts).generate, *parts)
+
+
+@pytest.mark.parametrize(
+    ("check", "engine"), [(check, toy) for check, faulty in CATCHES.items() for toy in faulty]
+)
+def test_a_faulty_engine_is_caught(parts, check, engine):
+    name, *arguments = check.split()
+    run = getattr(Conformance(), f"test_{name}")
+    oracle = Oracle(Adapter(engine(*parts).generate, *parts))
+    with pytest.raises((AssertionError, pytest.fail.Exception)):
+        run(oracle, *arguments)
+
+
+def test_every_check_has_a_faulty_engine():
+    checks = {name for name in vars(Conformance) if name.startswith("test_")}
+    assert checks == {f"test_{check.split()[0]}" for check in CATCHES}
