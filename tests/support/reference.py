@@ -1,6 +1,7 @@
 """What an engine should generate: a transformers model followed by the plain definitions."""
 
 import functools
+import inspect
 
 from tests.support import definitions
 from tests.support.environment import MODEL
@@ -69,14 +70,18 @@ def greedy(model, prompt, settings, length, tokenizer=None, *, history=None, all
     `history` is the prompt as the steps see it, if that differs: -1 where it came as embeddings.
     `allowed` masks all other tokens first. Other keywords go to `plain_request`.
     """
+    from transformers import DynamicCache
+
     steps = plain_request(settings, len(prompt), tokenizer, **facts)
     history = list(prompt if history is None else history)
-    tokens, unread, cache = [], list(prompt), None
+    tokens, unread, cache = [], list(prompt), DynamicCache()
+    # transformers renamed the argument between the versions that the engines pin.
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     for _ in range(length):
         ids = torch.tensor([unread], device=model.device)
-        output = model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        output = model(ids, use_cache=True, logits_to_keep=1, **{name: cache})
         tokens.append(best(steps(mask(output.logits[0, -1].tolist(), allowed), history + tokens)))
-        unread, cache = tokens[-1:], output.past_key_values
+        unread = tokens[-1:]
     return tokens
 
 
