@@ -1,0 +1,33 @@
+"""The `samplerkit` command."""
+
+import sys
+
+import typer
+
+from samplerkit.cli.check import check
+from samplerkit.cli.doctor import doctor
+from samplerkit.cli.preset import preset
+from samplerkit.errors import SettingsError
+from samplerkit.hooks import plugin_manager
+
+
+def make_app() -> typer.Typer:
+    app = typer.Typer(
+        help="DRY, XTC and llama.cpp's other samplers, for the engine that you serve with.",
+        no_args_is_help=True,
+        add_completion=False,
+        # A traceback's local variables could show an API key.
+        pretty_exceptions_enable=False,
+    )
+    contributed = [c for commands in plugin_manager().hook.samplerkit_commands() for c in commands]
+    for command in [*contributed, preset, check, doctor]:
+        app.command()(command)
+    return app
+
+
+def main() -> None:
+    try:
+        make_app()()
+    except SettingsError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

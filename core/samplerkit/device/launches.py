@@ -1,0 +1,78 @@
+"""The Triton kernels as torch operators, so that torch's tracing and fake tensors can see them."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samplerkit.steps import STEPS
+
+# A history kernel runs this many programs. Each takes rows in turn, with one line of marks.
+HISTORY_PROGRAMS = 64
+HISTORY_BLOCK = 2048
+LOGITS_BLOCK = 4096
+WARPS = 8
+
+_LIBRARY = torch.library.Library("samplerkit", "FRAGMENT")
+
+
+@cache
+def has_triton(device: torch.device) -> bool:
+    return device.type in ("cuda", "xpu") and find_spec("triton") is not None
+
+
+def new_marks(rows: int, vocab_size: int, device: torch.device) -> Tensor:
+    """Scratch for the history kernels, which leave it zeroed."""
+    return torch.zeros((min(rows, HISTORY_PROGRAMS), vocab_size), dtype=torch.int32, device=device)
+
+
+def _operator(arguments: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def register(launch: Callable[..., None]) -> Callable[..., None]:
+        def on_its_device(first: Tensor, *rest: Any) -> None:
+            with torch.cuda.device_of(first):
+                launch(first, *rest)
+
+        _LIBRARY.define(f"{launch.__name__}({arguments}) -> ()")
+        _LIBRARY.impl(launch.__name__, on_its_device, "CompositeExplicitAutograd")
+        _LIBRARY.impl(launch.__name__, lambda *_: None, "Meta")
+        operator: Callable[..., None] = getattr(torch.ops.samplerkit, launch.__name__).default
+        return operator
+
+    return register
+
+
+@_operator("Tensor(a!) logits, Tensor layout, Tensor records, Tensor rules, int stage")
+def fused(logits: Tensor, layout: Tensor, records: Tensor, rules: Tensor, stage: int) -> None:
+    from samplerkit.device.logits_kernel import fused_kernel
+
+    rows, vocab_size = logits.shape
+    fused_kernel[(rows,)](
+        logits, layout, records, rules, vocab_size, stage, BLOCK=LOGITS_BLOCK, num_warps=WARPS
+    )
+
+
+@_operator(
+    "Tensor(a!) logits, Tensor(b!) marks, Tensor tokens, Tensor layout, Tensor records,"
+    " Tensor rules, int stage"
+)
+def history(
+    logits: Tensor,
+    marks: Tensor,
+    tokens: Tensor,
+    layout: Tensor,
+    records: Tensor,
+    rules: Tensor,
+    stage: int,
+) -> None:
+    from samplerkit.device.history_kernels import KERNELS
+
+    rows, vocab_size = logits.shape
+    kernel = KERNELS[STEPS[stage % len(STEPS)].name]
+    kernel[(min(rows, len(marks)),)](
+        *(logits, marks, tokens, layout, records, rules, rows, vocab_size, stage),
+        BLOCK=HISTORY_BLOCK,
+        num_warps=WARPS,
+    )

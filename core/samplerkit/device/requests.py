@@ -1,0 +1,161 @@
+"""The batch behind `apply`: a chain and a history for each row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samplerkit.device import launches
+from samplerkit.device.batch import Batch
+from samplerkit.device.rows import Hits, Rows, log_p_of
+from samplerkit.device.table import LAYOUT_WIDTH, LENGTH, SLOT, START, Table, upload
+from samplerkit.history import EMPTY
+
+if TYPE_CHECKING:
+    from samplerkit.arrays import History, Ids
+    from samplerkit.chain import Chain
+    from samplerkit.steps.base import HistoryStep, LogitsStep
+
+
+@dataclass
+class Request:
+    chain: Chain
+    length: int
+    # Its history, if that is on the host.
+    history: Ids = field(default_factory=lambda: EMPTY)
+
+
+@dataclass
+class RequestBatch(Batch):
+    """Each row is its own slot. The histories are in `tokens`, or else in the requests."""
+
+    requests: dict[int, Request]
+    tokens: Tensor | None = None
+
+    def run_history_step(self, step: HistoryStep, stage: int) -> None:
+        logits, table = self.logits, self.table
+        if self.tokens is not None:
+            marks = launches.new_marks(*logits.shape, logits.device)
+            launches.history(
+                logits, marks, self.tokens, self.layout, table.records, table.rules, stage
+            )
+            return
+        vocab_size, places, amounts = logits.shape[1], [], []
+        for row in table.slots_in(stage):
+            request = self.requests[row]
+            tokens, row_amounts = step.find(request.history, request.chain, vocab_size)
+            places.append(tokens + row * vocab_size)
+            amounts.append(row_amounts)
+        if any(map(len, places)):
+            moved = (upload(np.concatenate(parts), logits.device) for parts in (places, amounts))
+            step.scatter(logits, Hits(next(moved), next(moved), table, vocab_size))
+
+    def memory(self, stage: int) -> ChainMemory:
+        return ChainMemory(self, [self.requests[row] for row in self.table.slots_in(stage)])
+
+
+@dataclass
+class ChainMemory:
+    """Keeps each row's state in its chain's trail."""
+
+    batch: RequestBatch
+    requests: list[Request]
+
+    def recall(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        requests = self.requests[rows.span.start : rows.span.stop]
+        recalled = [request.chain.trail.recall(request.length) for request in requests]
+        nan = rows.logits.new_full((1,), math.nan)
+        nan_row = nan.expand(rows.logits.shape[1])
+        states = torch.stack([nan if state is None else state for state, _ in recalled])
+        log_p = torch.stack([nan_row if log_p is None else log_p for _, log_p in recalled])
+        return states, log_p_of(log_p, self._newest_tokens(rows, requests))
+
+    def remember(self, rows: Rows, state: Tensor, log_p: Tensor) -> None:
+        requests = self.requests[rows.span.start : rows.span.stop]
+        for request, *kept in zip(requests, state.unbind(), log_p.unbind(), strict=True):
+            # Chunked prefill calls at positions inside the prompt, where nothing is drawn.
+            if request.length >= request.chain.prompt_length:
+                request.chain.trail.remember(request.length, *kept)
+
+    def _newest_tokens(self, rows: Rows, requests: list[Request]) -> Tensor:
+        if self.batch.tokens is None:
+            newest = [[request.history[-1] if request.length else -1] for request in requests]
+            return upload(np.array(newest, np.int64), rows.logits.device)
+        starts = self.batch.layout.narrow(1, START, 1).index_select(0, rows.slots)
+        return self.batch.tokens.take((starts + rows.positions - 1).clamp(min=0))
+
+
+def run_requests(
+    logits: Tensor,
+    histories: Sequence[History | None] | Tensor,
+    chains: Sequence[Chain | None],
+    fuse: bool | None = None,
+) -> None:
+    """`fuse` says whether to use the Triton kernels. Without them this is the plain torch path."""
+    fuse = launches.has_triton(logits.device) if fuse is None else fuse
+    table_like = isinstance(histories, Tensor)
+    if isinstance(histories, Tensor) and not (fuse and histories.device == logits.device):
+        histories = histories.cpu()
+    rows = histories.unbind() if isinstance(histories, Tensor) else histories
+    active = {
+        row: (chain, history)
+        for row, (chain, history) in enumerate(zip(chains, rows, strict=True))
+        if chain is not None and history is not None
+    }
+    requests = {row: Request(chain, len(history)) for row, (chain, history) in active.items()}
+    needed = {row: h for row, (chain, h) in active.items() if chain.reads_history and len(h)}
+    on_device = {
+        row: history
+        for row, history in needed.items()
+        if fuse and isinstance(history, Tensor) and history.device == logits.device
+    }
+
+    layout = np.zeros((len(chains), LAYOUT_WIDTH), np.int64)
+    layout[:, SLOT] = range(len(chains))
+    layout[[*requests], LENGTH] = [request.length for request in requests.values()]
+    tokens = None
+    if not on_device:
+        for row, history in needed.items():
+            requests[row].history = requests[row].chain.reader.read(history)
+    elif table_like and isinstance(histories, Tensor) and histories.stride(1) == 1:
+        tokens = _flat_view(histories)
+        layout[:, START] = layout[:, SLOT] * histories.stride(0)
+    else:
+        parts = [
+            on_device[row]
+            if row in on_device
+            else upload(requests[row].chain.reader.read(history).copy(), logits.device)
+            for row, history in needed.items()
+        ]
+        tokens = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
+        layout[[*needed], START] = np.cumsum([0, *map(len, parts[:-1])])
+
+    table = Table(
+        [active[r][0] if r in active else None for r in range(len(chains))], logits.device, fuse
+    )
+    RequestBatch(logits, table, upload(layout, logits.device), requests, tokens).run(
+        layout[:, SLOT]
+    )
+
+
+def run_plain_step(
+    step: LogitsStep, logits: Tensor, history: Ids, length: int, chain: Chain
+) -> None:
+    """Run one step of a chain on one row, in torch."""
+    table = Table([chain], logits.device, fuse=False)
+    layout = torch.tensor([[0, length, 0]], device=logits.device)
+    batch = RequestBatch(logits, table, layout, {0: Request(chain, length, history)})
+    stage, _ = table.stages(np.zeros(1, np.int64))[chain.steps.index(step)]
+    batch.run_in_torch(step, stage, 1)
+
+
+def _flat_view(histories: Tensor) -> Tensor:
+    """All that a table's rows span, so that a slice of an engine's buffer needs no copy."""
+    rows, length = histories.shape
+    return histories.as_strided(((rows - 1) * histories.stride(0) + length,), (1,))

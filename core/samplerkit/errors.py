@@ -1,0 +1,25 @@
+"""How bad settings are reported."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class SettingsError(ValueError):
+    """Settings that cannot be used. The message names the field or the file."""
+
+
+class SettingsWarning(UserWarning):
+    """Something in the settings has no effect."""
+
+
+def shown(value: object) -> str:
+    """A short, printable form of what a user sent."""
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a huge number"
+    return reprlib.repr(value)
+
+
+def unknown_name(name: str, known: Iterable[str], kind: str = "setting") -> str:
+    nearest = difflib.get_close_matches(name[:64], list(known), n=1, cutoff=0)[0]
+    return f"unknown {kind} {name[:64]!r}; the nearest is {nearest!r}"

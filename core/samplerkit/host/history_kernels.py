@@ -1,0 +1,174 @@
+"""numba kernels that scan a history. They keep nothing between calls, so nothing goes stale."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from samplerkit.arrays import Floats, Ids
+from samplerkit.host.jit import FLOAT, IDS32, IDS64, INDICES, INT, LOGITS, inline, kernel
+from samplerkit.steps.dry import MAX_EXPONENT, MAX_PENALTY
+from samplerkit.steps.penalties import LARGEST_LOGIT
+from samplerkit.token_rules import HEADER, SEQUENCE
+
+_BLOCK = 2048
+
+
+def _for_histories(*rest: Any) -> Iterator[tuple[Any, ...]]:
+    return ((history, *rest) for history in (IDS32, IDS64))
+
+
+@inline
+def _is_breaker(token: int, rules: Ids, vocab_size: int) -> bool:
+    if not 0 <= token < vocab_size:
+        return True
+    return bool(token >> 5 < rules[0] and rules[HEADER + (token >> 5)] >> (token & 31) & 1)
+
+
+@kernel(*_for_histories(INT, IDS32))
+def _sequence_ends_at(history: Ids, end: int, rules: Ids) -> bool:
+    entries = HEADER + 2 * rules[0]
+    heads = entries + SEQUENCE * rules[1]
+    for entry in range(entries, heads, SEQUENCE):
+        tail, length = rules[entry + 2], rules[entry + 3]
+        if length > end:
+            continue
+        matched = 0
+        while matched < length and history[end - matched] == rules[tail + length - 1 - matched]:
+            matched += 1
+        if matched == length:
+            head = history[end - length]
+            at = heads + np.searchsorted(rules[heads : heads + rules[2]], head)
+            is_head = at < heads + rules[2] and rules[at] == head
+            if is_head and rules[entry] <= rules[at + rules[2]] < rules[entry + 1]:
+                return True
+    return False
+
+
+@kernel(*_for_histories(INT, INT, INT))
+def find_repeats(history: Ids, shortest: int, longest: int, vocab_size: int) -> tuple[Ids, Ids]:
+    """The tokens that followed an earlier copy of the history's end, and each one's longest copy.
+
+    This is the Z-algorithm on the reversed history, so it is linear whatever the text. It runs
+    only where a vectorised pass finds the last two tokens again.
+    """
+    size = len(history)
+    if size <= shortest:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    second = min(shortest, 2) - 1
+    newest, before = history[size - 1], history[size - 1 - second]
+    flags = np.empty(_BLOCK, np.uint8)
+    words = flags.view(np.uint64)
+    own = np.zeros(longest, np.int64)
+    lengths = np.zeros(0, np.int16)
+    tokens = np.empty(0, np.int32)
+    found = left = right = 0
+
+    # A copy that ends at `end` is followed by history[end + 1].
+    for stop in range(size - 1, second, -_BLOCK):
+        start = max(stop - _BLOCK, second)
+        ends, earlier = history[start:stop], history[start - second : stop - second]
+        flags[len(ends) :] = 0
+        for i in range(len(ends)):
+            flags[i] = (ends[i] == newest) & (earlier[i] == before)
+        for word in range((len(ends) - 1) >> 3, -1, -1):
+            if not words[word]:
+                continue
+            if not len(lengths):
+                lengths = np.zeros(vocab_size, np.int16)
+                tokens = np.empty(min(size, vocab_size), np.int32)
+            for i in range(8 * word + 7, 8 * word - 1, -1):
+                if not flags[i]:
+                    continue
+                end = start + i
+                shift, token = size - 1 - end, history[end + 1]
+                wanted = 0 <= token < vocab_size and lengths[token] < longest
+                if shift >= longest and not wanted:
+                    continue
+                length = min(own[shift - left], right - shift) if shift < right else 0
+                limit = min(longest, end + 1)
+                while length < limit and history[end - length] == history[size - 1 - length]:
+                    length += 1
+                if shift < longest:
+                    own[shift] = length
+                if shift + length > right:
+                    left, right = shift, shift + length
+                if wanted and length >= shortest and length > lengths[token]:
+                    if not lengths[token]:
+                        tokens[found] = token
+                        found += 1
+                    lengths[token] = length
+
+    result = np.empty((2, found), np.int64)
+    for i in range(found):
+        result[0, i], result[1, i] = tokens[i], lengths[tokens[i]]
+    return result[0], result[1]
+
+
+@kernel(*_for_histories(IDS32, INT, INT, INT))
+def dry_repeats(
+    history: Ids, rules: Ids, vocab_size: int, shortest: int, longest: int
+) -> tuple[Ids, Ids]:
+    """`find_repeats`, with no breaker in a copy or among the tokens."""
+    # A copy equals the history's end, so it is enough to look for breakers there.
+    clear = 0
+    while clear < min(longest, len(history)):
+        end = len(history) - 1 - clear
+        if _is_breaker(history[end], rules, vocab_size):
+            break
+        if rules[1] and _sequence_ends_at(history, end, rules):
+            break
+        clear += 1
+    if clear < shortest:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    tokens, lengths = find_repeats(history, shortest, clear, vocab_size)
+    kept = 0
+    for i in range(len(tokens)):
+        if not _is_breaker(tokens[i], rules, vocab_size):
+            tokens[kept], lengths[kept] = tokens[i], lengths[i]
+            kept += 1
+    return tokens[:kept], lengths[:kept]
+
+
+@kernel(*_for_histories(IDS32, INT, FLOAT, FLOAT, INT), exact=True)
+def dry_penalties(
+    history: Ids, rules: Ids, vocab_size: int, multiplier: float, base: float, allowed: int
+) -> tuple[Ids, Floats]:
+    # Once the penalty is at its cap, a longer match changes nothing.
+    to_cap = math.log(MAX_PENALTY / multiplier) / math.log(base) + 1 if base > 1 else 0.0
+    longest = allowed + int(min(max(to_cap, 0.0), MAX_EXPONENT))
+    tokens, lengths = dry_repeats(history, rules, vocab_size, allowed, longest)
+    amounts = np.empty(len(tokens), np.float32)
+    for i in range(len(tokens)):
+        amounts[i] = min(multiplier * base ** (lengths[i] - allowed), MAX_PENALTY)
+    return tokens, amounts
+
+
+@kernel(*_for_histories(INT, INT))
+def count_tokens(history: Ids, counted_from: int, vocab_size: int) -> tuple[Ids, Ids]:
+    """The distinct tokens, and how often each occurs from the position `counted_from` on."""
+    seen = np.zeros(vocab_size, np.int32)
+    result = np.empty((2, min(len(history), vocab_size) + 1), np.int64)
+    found = 0
+    for position in range(len(history)):
+        token = history[position]
+        if 0 <= token < vocab_size:
+            # Without a branch, which new and known tokens would mispredict.
+            is_new = seen[token] == 0
+            result[0, found] = token
+            found += is_new
+            seen[token] += np.int32(is_new) + np.int32(position >= counted_from)
+    for i in range(found):
+        result[1, i] = seen[result[0, i]] - 1
+    return result[0, :found], result[1, :found]
+
+
+@kernel((LOGITS, INDICES, LOGITS, FLOAT), exact=True)
+def penalise(logits: Floats, tokens: Ids, amounts: Floats, penalty: float) -> None:
+    divisor = np.float32(penalty)
+    for i in range(len(tokens)):
+        old = logits[tokens[i]]
+        if math.isfinite(old):
+            new = (old / divisor if old > 0 else old * divisor) - amounts[i]
+            logits[tokens[i]] = min(max(new, -LARGEST_LOGIT), LARGEST_LOGIT)

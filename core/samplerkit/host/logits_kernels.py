@@ -1,0 +1,231 @@
+"""numba kernels over a row of logits. Their loops are written so that they vectorise."""
+
+import math
+
+import numpy as np
+
+from samplerkit.arrays import Floats, Ids
+from samplerkit.host.jit import FLOAT, FLOAT32, IDS32, INDICES, INT, LOGITS, inline, kernel
+from samplerkit.steps.base import SLACK
+from samplerkit.steps.smoothing import WIDEST_GAP
+from samplerkit.token_rules import HEADER
+
+# A long row is read as a table of this width. One vectorised pass gives each column's best
+# value, and a cut then looks only into the few columns that reach it. The width is no power of
+# two, which would put a whole column into one cache set.
+COLUMNS = 2000
+# With more columns than this, masking the row is faster than collecting the survivors.
+FEW_COLUMNS = 250
+# Sums are float32 within a block, for speed, and float64 across blocks, for precision.
+_BLOCK = 1024
+
+f32 = np.float32
+_MASKED = f32(-np.inf)
+_ZERO = f32(0)
+_NEGLIGIBLE_GAP = f32(-70)
+_LOG2_E = f32(1 / math.log(2))
+_C1, _C2, _C3, _C4, _C5, _C6 = (f32(math.log(2) ** n / math.factorial(n)) for n in range(1, 7))
+
+
+@inline
+def _weight(gap: np.float32) -> np.float32:
+    """exp(gap) for a gap up to 0, within 2e-7 near 0. libm's would not vectorise."""
+    counts = gap > _NEGLIGIBLE_GAP
+    power = (gap if counts else _ZERO) * _LOG2_E
+    whole = np.floor(power + f32(0.5))
+    x = power - whole
+    series = f32(1) + x * (_C1 + x * (_C2 + x * (_C3 + x * (_C4 + x * (_C5 + x * _C6)))))
+    scale = np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
+    return f32(series * scale) if counts else _ZERO
+
+
+@kernel((LOGITS,))
+def column_peaks(values: Floats) -> tuple[Floats, float]:
+    """The best value of each column, and of the row."""
+    peaks = np.full(min(len(values), COLUMNS), _MASKED)
+    for start in range(0, len(values), COLUMNS):
+        line = values[start : start + COLUMNS]
+        for i in range(len(line)):
+            peaks[i] = line[i] if line[i] > peaks[i] else peaks[i]
+    best = _MASKED
+    for peak in peaks:
+        best = peak if peak > best else best
+    return peaks, float(best)
+
+
+@kernel((LOGITS, LOGITS, FLOAT32, FLOAT32))
+def collect(values: Floats, peaks: Floats, floor: float, ceiling: float) -> Ids:
+    """The places of the live values within the bounds; or nothing, if there may be many."""
+    columns = np.empty(len(peaks) + 1, np.int64)
+    count = 0
+    for column in range(len(peaks)):
+        columns[count] = column
+        count += (peaks[column] >= floor) & (peaks[column] > _MASKED)
+    if count > FEW_COLUMNS and len(values) > COLUMNS:
+        return columns[:0]
+    places = np.empty(count * (len(values) // COLUMNS + 1), np.int64)
+    found = 0
+    for start in range(0, len(values), COLUMNS):
+        line = values[start : start + COLUMNS]
+        for i in range(count):
+            column = columns[i]
+            if column < len(line) and floor <= line[column] <= ceiling and line[column] > _MASKED:
+                places[found] = start + column
+                found += 1
+    return places[:found]
+
+
+@kernel((LOGITS, LOGITS, FLOAT32, FLOAT32))
+def mask_outside(values: Floats, scores: Floats, floor: float, ceiling: float) -> None:
+    for i in range(len(values)):
+        values[i] = values[i] if (scores[i] >= floor) & (scores[i] <= ceiling) else _MASKED
+
+
+@kernel((LOGITS, INDICES, LOGITS))
+def expand(logits: Floats, ids: Ids, values: Floats) -> None:
+    for i in range(len(logits)):
+        logits[i] = _MASKED
+    for i in range(len(ids)):
+        logits[ids[i]] = values[i]
+
+
+@kernel((LOGITS, FLOAT32))
+def softmax_moments(values: Floats, best: np.float32) -> tuple[float, float]:
+    """The log of the sum of exp(value - best), and the entropy."""
+    total = moment = 0.0
+    for start in range(0, len(values), _BLOCK):
+        block = values[start : start + _BLOCK]
+        block_total = block_moment = _ZERO
+        for i in range(len(block)):
+            gap = block[i] - best
+            weight = _weight(gap)
+            block_total += weight
+            block_moment += weight * (gap if gap > _NEGLIGIBLE_GAP else _ZERO)
+        total += float(block_total)
+        moment += float(block_moment)
+    return math.log(total), math.log(total) - moment / total
+
+
+@kernel((LOGITS, FLOAT))
+def spread(values: Floats, best: float) -> tuple[int, float]:
+    """The number of live values and their population standard deviation."""
+    count = total = squares = 0.0
+    for i in range(len(values)):
+        live = values[i] > _MASKED
+        gap = np.float64(values[i]) - best if live else 0.0
+        count += 1.0 if live else 0.0
+        total += gap
+        squares += gap * gap
+    return int(count), math.sqrt(max(squares / count - (total / count) ** 2, 0.0))
+
+
+@kernel((LOGITS, FLOAT32, FLOAT32), exact=True)
+def nearness(values: Floats, best: np.float32, centre: np.float32) -> Floats:
+    scores = np.empty_like(values)
+    for i in range(len(values)):
+        scores[i] = -abs(values[i] - best - centre)
+    return scores
+
+
+@kernel((LOGITS, LOGITS, FLOAT32))
+def _mass_from(scores: Floats, weights: Floats, floor: np.float32) -> tuple[float, int]:
+    mass, count = 0.0, 0
+    for start in range(0, len(scores), _BLOCK):
+        block, block_weights = scores[start : start + _BLOCK], weights[start : start + _BLOCK]
+        block_mass = block_count = _ZERO
+        for i in range(len(block)):
+            weight = block_weights[i]
+            block_mass += weight if block[i] >= floor else _ZERO
+            block_count += f32(1) if block[i] >= floor else _ZERO
+        mass += float(block_mass)
+        count += int(block_count)
+    return mass, count
+
+
+@kernel((LOGITS, LOGITS, FLOAT32, FLOAT32, FLOAT))
+def crossing(
+    values: Floats, scores: Floats, best: np.float32, top_score: np.float32, share: float
+) -> float:
+    """Going down the scores, the one at which the probability mass reaches `share`.
+
+    Bisection narrows the band that holds it, and only that band is sorted.
+    """
+    weights = np.empty_like(values)
+    for i in range(len(values)):
+        weights[i] = _weight(values[i] - best)
+    # Whatever has any weight scores within this of the top.
+    low, high = np.nextafter(f32(top_score + 2 * _NEGLIGIBLE_GAP), _MASKED), f32(np.inf)
+    total, through_low = _mass_from(scores, weights, low)
+    target = total * share * (1 - SLACK)
+    mass, above_high, depth = 0.0, 0, f32(4)
+    for _ in range(24):
+        if through_low - above_high <= 256:
+            break
+        # Most cuts are near the top, so deepen by doubling before halving the band.
+        probe = max(f32(top_score - depth), f32(low / 2 + min(high, top_score) / 2))
+        depth += depth
+        probe_mass, count = _mass_from(scores, weights, probe)
+        if probe_mass >= target:
+            low, through_low = probe, count
+        else:
+            high, above_high, mass = probe, count, probe_mass
+
+    band = np.empty(through_low - above_high, np.int64)
+    found = 0
+    for start in range(0, len(scores), 128):
+        block = scores[start : start + 128]
+        inside = _ZERO
+        for i in range(len(block)):
+            inside += f32(1) if (block[i] >= low) & (block[i] < high) else _ZERO
+        if inside:
+            for i in range(len(block)):
+                if low <= block[i] < high and found < len(band):
+                    band[found] = start + i
+                    found += 1
+    band = band[:found]
+    score = low
+    for i in np.argsort(scores[band], kind="mergesort")[::-1]:
+        score = scores[band[i]]
+        mass += weights[band[i]]
+        if mass >= target:
+            break
+    return float(score)
+
+
+@kernel((LOGITS, FLOAT32, FLOAT32), exact=True)
+def divide(values: Floats, shift: float, temperature: float) -> None:
+    for i in range(len(values)):
+        values[i] = (values[i] - shift) / temperature
+
+
+@kernel((LOGITS, FLOAT32, FLOAT32, FLOAT32), exact=True)
+def bend(values: Floats, best: float, factor: float, curve: float) -> None:
+    square, cube = f32((3 - curve) / 2), f32((curve - 1) / 2)
+    for i in range(len(values)):
+        gap = max(values[i] - best, f32(-WIDEST_GAP))
+        bent = best - factor * (gap * gap * (square - cube * gap))
+        values[i] = bent if values[i] > _MASKED else values[i]
+
+
+@kernel((LOGITS, INDICES, FLOAT32, IDS32, INT))
+def xtc_ceiling(values: Floats, ids: Ids, floor: float, rules: Ids, min_keep: int) -> float:
+    """The least value from `floor` up, or infinity if those above it must not be masked.
+
+    `ids` are the values' tokens, or empty if the values are the whole row.
+    """
+    ceiling = f32(np.inf)
+    for value in values:
+        if floor <= value < ceiling and value > _MASKED:
+            ceiling = value
+    left = 0
+    for i in range(len(values)):
+        if values[i] > ceiling:
+            token = ids[i] if len(ids) else i
+            if (
+                token >> 5 < rules[0]
+                and rules[HEADER + rules[0] + (token >> 5)] >> (token & 31) & 1
+            ):
+                return math.inf
+        elif values[i] > _MASKED:
+            left += 1
+    return float(ceiling) if left >= min_keep else math.inf

@@ -1,0 +1,131 @@
+"""From fields as clients spell them to layers of canonical settings, and from layers to one."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from samplerkit.errors import SettingsError, SettingsWarning, shown
+from samplerkit.foreign_fields import ALIASES, LACKING, UNRELATED
+from samplerkit.settings import Settings, check
+from samplerkit.steps import STEP_NAMES
+from samplerkit.values import STEP_ALIASES, order_names
+
+Layer = dict[str, Any]
+
+# Fields that only stand for settings, each with a setting of the same type.
+_INDIRECT = {"dynatemp": "ignore_prompt", "do_sample": "ignore_prompt", "dynatemp_range": "top_a"}
+_NAMES = {name: name for name in [*Settings.model_fields, *_INDIRECT]} | ALIASES
+_STATIC_TEMPERATURE = {"dynatemp_low": 0.0, "dynatemp_high": 0.0, "dynatemp_range": 0.0}
+
+
+@dataclass
+class Reading:
+    layer: Layer = field(default_factory=dict)
+    unknown: list[str] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)
+
+    def warn(self) -> None:
+        for name in self.lacking:
+            message = f"{name} has no effect: samplerkit lacks that sampler"
+            warnings.warn(message, SettingsWarning, stacklevel=3)
+
+
+def is_setting(key: object) -> bool:
+    return str(key).strip().lower() in _NAMES
+
+
+def read(fields: Mapping[str, Any]) -> Reading:
+    """Sort the fields, and check the settings among them. A null counts as not sent."""
+    if not isinstance(fields, Mapping):
+        raise SettingsError(f"settings should be a mapping of names to values; got {shown(fields)}")
+    sent = [(str(key).strip().lower(), value) for key, value in fields.items() if value is not None]
+    # A SillyTavern preset has one order per back end, and this one names the most steps.
+    if any(key == "sampler_priority" for key, _ in sent):
+        sent = [(key, value) for key, value in sent if key != "samplers"]
+
+    reading, spelled = Reading(), dict[str, str]()
+    for key, value in sent:
+        if name := _NAMES.get(key):
+            value = _checked(name, key, value, reading)
+            if name in spelled and not _same(reading.layer[name], value):
+                raise SettingsError(f"{spelled[name]} and {key} are one setting, but they differ")
+            reading.layer[name], spelled[name] = value, key
+        elif key in LACKING:
+            if value not in ("", "[]", []) and _as_number(value) not in LACKING[key]:
+                reading.lacking.append(key)
+        elif key not in UNRELATED:
+            reading.unknown.append(key)
+    _settle_temperature(reading.layer)
+    return reading
+
+
+def resolve(*layers: Layer) -> Settings:
+    """The settings that the layers add up to. A later layer wins."""
+    merged: Layer = {}
+    for layer in layers:
+        # A temperature would do nothing under an earlier layer's dynamic bounds.
+        if "temperature" in layer and not _STATIC_TEMPERATURE.keys() & layer.keys():
+            merged.update(dynatemp_low=0.0, dynatemp_high=0.0)
+        if layer.get("dynatemp_range") == 0:
+            merged.update(dynatemp_low=0.0, dynatemp_high=0.0)
+        if "dynatemp_low" in layer or "dynatemp_high" in layer:
+            merged.pop("dynatemp_range", None)
+        merged.update(layer)
+    if spread := merged.pop("dynatemp_range", 0):
+        merged.update(_bounds(merged.get("temperature", 1.0), spread))
+    return Settings(**merged)
+
+
+def _checked(name: str, key: str, value: Any, reading: Reading) -> Any:
+    if name in _INDIRECT:
+        try:
+            return check(_INDIRECT[name], value)
+        except SettingsError as error:
+            raise SettingsError(str(error).replace(_INDIRECT[name], key, 1)) from None
+    if name == "mirostat_mode" and _as_number(value) == 1:
+        reading.lacking.append(f"{key} 1")
+        return 0
+    if name == "order" != key:
+        # Another program's order may name any step of that program.
+        try:
+            names = order_names(value)
+        except ValueError as error:
+            raise SettingsError(f"{key} {error}; got {shown(value)}") from None
+        value = [step for step in names if step in STEP_NAMES or step in STEP_ALIASES]
+    return check(name, value, key)
+
+
+def _settle_temperature(layer: Layer) -> None:
+    if not layer.pop("do_sample", True):
+        layer.update(temperature=0.0, dynatemp=False)
+    # Presets keep the bounds while their switch is off.
+    if not layer.pop("dynatemp", True):
+        layer.update(_STATIC_TEMPERATURE)
+        layer.pop("dynatemp_exponent", None)
+    bounds = {name: layer[name] for name in ("dynatemp_low", "dynatemp_high") if name in layer}
+    if any(bounds.values()) and (spread := layer.pop("dynatemp_range", 0)):
+        if "temperature" in layer:
+            implied = _bounds(layer["temperature"], spread)
+            for name, bound in bounds.items():
+                if not _same(bound, implied[name]):
+                    raise SettingsError(f"{name} differs from temperature ± dynatemp_range")
+
+
+def _bounds(temperature: float, spread: float) -> Layer:
+    return {"dynatemp_low": max(temperature - spread, 0.0), "dynatemp_high": temperature + spread}
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, abs_tol=1e-9)
+    both_invalid = isinstance(one, SettingsError) and isinstance(other, SettingsError)
+    return both_invalid or bool(one == other)
+
+
+def _as_number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None

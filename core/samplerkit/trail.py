@@ -1,0 +1,40 @@
+"""The state of a chain's stateful step, by position, so that it survives repeats and rewinds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+DEEPEST_REWIND = 1024
+
+
+class Trail:
+    """A step never sees the draw. It learns the token at the next call, from the history."""
+
+    def __init__(self) -> None:
+        self._states: dict[int, Tensor] = {}
+        self._distributions: dict[int, Tensor] = {}
+
+    def recall(self, position: int) -> tuple[Tensor | None, Tensor | None]:
+        """The state to start from, and the distribution that the newest token was drawn from.
+
+        The distribution is None if the state has already taken that draw into account.
+        """
+        if position - 1 in self._distributions and position - 1 in self._states:
+            return self._states[position - 1], self._distributions[position - 1]
+        if position not in self._states:
+            # Tokens that were forced, not drawn, leave the state as it was.
+            position = max((known for known in self._states if known < position), default=-1)
+        return self._states.get(position), None
+
+    def remember(self, position: int, state: Tensor, distribution: Tensor) -> None:
+        self._states.pop(position, None)
+        self._states[position] = state
+        if len(self._states) > DEEPEST_REWIND:
+            del self._states[next(iter(self._states))]
+        self._distributions[position] = distribution
+        # The furthest one waits for a preempted request, whose prefill passes earlier positions.
+        needed = (position - 1, position, max(self._distributions))
+        self._distributions = {at: d for at, d in self._distributions.items() if at in needed}
