@@ -1,0 +1,1 @@
+"""Find out from outside what an OpenAI-compatible server does with sampler settings."""
