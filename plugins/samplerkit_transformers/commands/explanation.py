@@ -1,0 +1,87 @@
+"""What each step did to the next token's candidates, as facts for `report` to lay out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from samplerkit import Chain, Settings
+from samplerkit.steps import Step
+from samplerkit.trace import dry_matches, trace
+from samplerkit.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Stage:
+    step: Step
+    before: torch.Tensor
+    after: torch.Tensor
+
+    @cached_property
+    def removed(self) -> torch.Tensor:
+        return self.before.isfinite() & ~self.after.isfinite()
+
+
+@dataclass(frozen=True)
+class Match:
+    """DRY lowered `token` by `penalty`, since it followed `history[start:end]` before."""
+
+    token: int
+    penalty: float
+    start: int
+    end: int
+
+
+class Explanation:
+    def __init__(
+        self,
+        logits: torch.Tensor,
+        history: list[int],
+        settings: Settings,
+        tokenizer: Any,
+        end_ids: list[int],
+    ):
+        self.history, self.settings, self.tokenizer = history, settings, tokenizer
+        # Without a seed there is no one right toss of XTC's coin, and the other side shows nothing.
+        self.forces_xtc = settings.seed is None and 0 < settings.xtc_probability < 1
+        if self.forces_xtc:
+            settings = settings.model_copy(update={"xtc_probability": 1.0})
+        self._chain = Chain(settings, tokenizer, prompt_length=len(history), end_ids=end_ids)
+        rows = [logits, *(row for _, row in trace(logits, history, self._chain))]
+        self.stages = list(map(Stage, self._chain.steps, rows, rows[1:]))
+        # The model's first, then after each step.
+        self.probabilities = [row.double().softmax(0) for row in rows]
+        self.live = [row.isfinite() for row in rows]
+
+    def text_of(self, token: int) -> str:
+        texts = Vocabulary.of(self.tokenizer).texts
+        # The id says more about a padding row, or about part of a character.
+        known = token < len(texts) and texts[token] and "\ufffd" not in texts[token]
+        return texts[token] if known else f"<id {token}>"
+
+    def candidates(self, count: int) -> list[int]:
+        """The model's likeliest tokens and the chain's, by turns, in the model's order."""
+        first, last = self.probabilities[0], self.probabilities[-1]
+        count = min(count, len(first))
+        pairs = zip(
+            last.topk(count).indices.tolist(), first.topk(count).indices.tolist(), strict=True
+        )
+        tokens = [t for kept, top in pairs for t in ([kept, top] if self.live[-1][kept] else [top])]
+        return sorted(list(dict.fromkeys(tokens))[:count], key=lambda token: -first[token])
+
+    def removed_by(self, token: int) -> str | None:
+        return next((stage.step.name for stage in self.stages if stage.removed[token]), None)
+
+    def matches(self) -> list[Match]:
+        """DRY's penalties on tokens that were still live, the likeliest token first."""
+        stage = next((stage for stage in self.stages if stage.step.name == "dry"), None)
+        if stage is None:
+            return []
+        found = dry_matches(self.history, self._chain, len(stage.before))
+        matches = [
+            Match(token, float(stage.before[token] - stage.after[token]), end - length, end)
+            for token, (length, end) in found.items()
+            if stage.before[token].isfinite()
+        ]
+        return sorted(matches, key=lambda match: -stage.before[match.token])

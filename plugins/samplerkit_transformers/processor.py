@@ -1,0 +1,113 @@
+"""The chain as a logits processor for `generate`."""
+
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import transformers
+
+from samplerkit import Chain, Settings, SettingsError, apply
+from samplerkit_transformers.batch import Batch
+from samplerkit_transformers.generate_call import GenerateCall, end_ids_of, running_calls
+
+# The settings that `generate` has under the same name, with their neutral values.
+PENALTIES = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
+WARPERS = {
+    "temperature": 1,
+    "top_k": 0,
+    "top_p": 1,
+    "min_p": 0,
+    "typical_p": 1,
+    "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+}
+
+
+class _Current(threading.local):
+    """The batch in progress. Streaming runs `generate` on threads, which may share a processor."""
+
+    batch: Batch | None = None
+    config: Any = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+
+class LogitsProcessor(transformers.LogitsProcessor):
+    """Applies `settings` to every row. One instance serves any number of `generate` calls.
+
+    `generate` runs its own temperature and cuts afterwards; `generate_kwargs` turns them off.
+    """
+
+    supports_continuous_batching = False
+
+    def __init__(self, settings: Settings | Mapping[str, Any], tokenizer: Any = None):
+        # Refuses bad settings now, not at the first token.
+        self._chain = Chain(settings, tokenizer=tokenizer)
+        self._tokenizer = tokenizer
+        self._current = _Current()
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        calls = running_calls()
+        if calls and calls[-1].vocab_size != calls[0].vocab_size:
+            return scores  # A draft in another tokenizer's ids. The model's own pass checks it.
+        batch = self._batch_of(calls[0]) if calls else self._batch_of_own_loop(input_ids)
+        return self._process(scores, batch.histories(input_ids), batch.chains)
+
+    def _process(
+        self, scores: torch.Tensor, histories: list[torch.Tensor], chains: list[Chain]
+    ) -> torch.Tensor:
+        return apply(scores, histories, chains) if self._chain.steps else scores
+
+    def _batch_of(self, call: GenerateCall) -> Batch:
+        current = self._current
+        if current.batch is None or current.config is not call.config:
+            self._admit(call)
+            ids, mask = call.prompt_ids, call.attention_mask
+            # With `inputs_embeds`, the mask may describe a prompt that has no ids.
+            if mask is None or mask.shape != ids.shape:
+                mask = torch.ones_like(ids)
+            copies = 1 if call.beams else call.config.num_return_sequences
+            end_ids = end_ids_of(call.config)
+            chains = [self._new_chain(row % copies, end_ids) for row in range(len(ids))]
+            current.batch, current.config = Batch(ids, mask != 0, chains), call.config
+        return current.batch
+
+    def _batch_of_own_loop(self, ids: torch.Tensor) -> Batch:
+        current = self._current
+        if current.batch is None or current.config is not None or not current.batch.leads_to(ids):
+            pad = getattr(self._tokenizer, "pad_token_id", None)
+            is_text = torch.ones_like(ids).bool() if pad is None else (ids != pad).cumsum(1) > 0
+            chains = [self._new_chain(0, []) for _ in ids]
+            current.batch, current.config = Batch(ids, is_text, chains), None
+        return current.batch
+
+    def _new_chain(self, copy: int, end_ids: list[int]) -> Chain:
+        settings = self._chain.settings
+        if settings.seed is not None:
+            # Or every one of `num_return_sequences` would be the same.
+            settings = settings.model_copy(update={"seed": (settings.seed + copy) % 2**63})
+        elif settings.xtc_probability > 0:
+            # From torch, so that `set_seed` repeats a run and tensor-parallel ranks agree.
+            settings = settings.model_copy(update={"seed": int(torch.randint(2**62, ()))})
+        return Chain(settings, tokenizer=self._tokenizer, end_ids=end_ids)
+
+    def _admit(self, call: GenerateCall) -> None:
+        for step in self._chain.steps:
+            if step.stateful and (call.beams or call.assisted):
+                mode = "beam search" if call.beams else "assisted generation"
+                raise SettingsError(
+                    f"{step.fields[0]}: {step.name} learns from one drawn token after another, "
+                    f"so it cannot be used with {mode}"
+                )
+        active = {field for step in self._chain.steps for field in step.fields}
+        for name, neutral in (PENALTIES | (WARPERS if call.config.do_sample else {})).items():
+            value = getattr(call.config, name)
+            if name in active and value not in (None, neutral):
+                warnings.warn(
+                    f"{name} is applied twice: by samplerkit's settings, and by generate with "
+                    f"{name}={value}. samplerkit_transformers.generate_kwargs prevents that.",
+                    stacklevel=1,
+                )

@@ -1,0 +1,62 @@
+"""Sampling in which the chain alone decides."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from transformers import LogitsProcessorList
+
+from samplerkit import Chain, Settings, SettingsError
+from samplerkit_transformers.generate_call import GenerateCall
+from samplerkit_transformers.processor import PENALTIES, WARPERS, LogitsProcessor
+
+# A lead at which every other token's probability is exactly 0 in float32.
+_CERTAIN = 1000
+
+
+def generate_kwargs(
+    settings: Settings | Mapping[str, Any], tokenizer: Any = None
+) -> dict[str, Any]:
+    """Arguments for `generate` with which `settings` alone choose each token.
+
+    They switch off `generate`'s own temperature, cuts and repetition penalties, the model's
+    defaults included. With a `seed`, the draw depends on nothing but the seed and the position.
+    """
+    settings = Settings.parse(settings)
+    greedy = settings.temperature == 0 and settings.dynatemp_high <= settings.dynatemp_low
+    kind = LogitsProcessor if greedy or settings.seed is None else _SeededSampler
+    return {
+        **dict.fromkeys([*PENALTIES, *WARPERS, "top_h"]),
+        "do_sample": not greedy,
+        "logits_processor": LogitsProcessorList([kind(settings, tokenizer)]),
+    }
+
+
+class _SeededSampler(LogitsProcessor):
+    """Makes the draw too, because `generate` draws for all rows from torch's one generator."""
+
+    def _admit(self, call: GenerateCall) -> None:
+        if call.beams:
+            raise SettingsError(
+                "seed: beams are drawn together from torch's generator; use transformers.set_seed"
+            )
+        super()._admit(call)
+
+    def _process(
+        self, scores: torch.Tensor, histories: list[torch.Tensor], chains: list[Chain]
+    ) -> torch.Tensor:
+        scores = super()._process(scores, histories, chains).float()
+        rows = zip(scores.softmax(-1).cpu(), histories, chains, strict=True)
+        drawn = [
+            torch.multinomial(p, 1, generator=_generator(chain.settings.seed, len(history)))
+            for p, history, chain in rows
+        ]
+        # Raised, with the others left unmasked: prompt lookup drops a draft that it sees masked.
+        lead = scores.amax(-1, keepdim=True) + _CERTAIN
+        return scores.scatter(1, torch.stack(drawn).to(scores.device), lead)
+
+
+def _generator(seed: int | None, position: int) -> torch.Generator:
+    digest = hashlib.blake2b(f"{seed} {position}".encode(), digest_size=8).digest()
+    return torch.Generator().manual_seed(int.from_bytes(digest, "little"))
