@@ -4,6 +4,7 @@ import functools
 
 from tests.support import reference
 
+LOOPING_TEXT = "I like trains. I like trains. I like trains."
 LOOP_TOKENS = 8
 
 
@@ -17,7 +18,7 @@ def repeats(history, start, match=4):
 def looping_prompt(model, tokenizer):
     """A prompt whose greedy continuation only repeats it."""
     if tokenizer is not None:
-        prompt = tokenizer.encode(" red green blue" * 4, add_special_tokens=False)
+        prompt = tokenizer.encode(LOOPING_TEXT, add_special_tokens=False)
         if all(repeats(prompt + reference.greedy(model, prompt, {}, LOOP_TOKENS), len(prompt))):
             return prompt
     # A random model knows no text, but falls into a loop of its own.
