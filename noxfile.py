@@ -51,7 +51,13 @@ def core(session):
     install(session, "core")
     install_llama_cpp(session)
     pytest(
-        session, "tests/core", "tests/patches", "tests/transformers", "tests/trtllm", "tests/check"
+        session,
+        "tests/core",
+        "tests/patches",
+        "tests/conformance",
+        "tests/transformers",
+        "tests/trtllm",
+        "tests/check",
     )
 
 
