@@ -1,0 +1,42 @@
+"""The processor for the legacy runtime's `ModelRunner.generate(logits_processor=...)`."""
+
+from collections.abc import Iterable, Mapping
+from itertools import count
+from typing import Any
+
+import torch
+
+from samplerkit import Chain, Settings, SettingsError, apply
+from samplerkit_patches import PatchError
+from samplerkit_trtllm.modes import NO_BEAMS
+from samplerkit_trtllm.recipe import Recipe, apply_patches
+
+
+class LegacyLogitsProcessor:
+    """Runs the whole chain on every row. It may be reused, for one `generate` at a time."""
+
+    def __init__(
+        self,
+        settings: Settings | Mapping[str, Any],
+        tokenizer: Any = None,
+        *,
+        end_ids: Iterable[int] = (),
+    ) -> None:
+        self._recipe = Recipe(settings, tokenizer, end_ids)
+        self._request_ids = count()
+        self._chains: list[Chain] = []
+        apply_patches()
+
+    def __call__(self, step: int, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        prompts: list[int] | None = getattr(input_ids, "prompt_lengths", None)
+        if prompts is None:
+            raise PatchError(
+                "LegacyLogitsProcessor needs the patch trtllm.legacy-ids, without which it cannot "
+                "tell tokens from padding"
+            )
+        if getattr(input_ids, "beams", 1) > 1:
+            raise SettingsError(NO_BEAMS)
+        if step == 0:
+            self._chains = [self._recipe.chain(next(self._request_ids), n) for n in prompts]
+        histories = [ids[-(n + step) :] for ids, n in zip(input_ids, prompts, strict=True)]
+        return apply(scores, histories, self._chains, inplace=True)

@@ -1,0 +1,96 @@
+"""The processor for `SamplingParams(logits_processor=...)`."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from samplerkit import Settings, SettingsError, apply
+from samplerkit_patches import PatchWarning
+from samplerkit_patches.control import is_applied
+from samplerkit_patches.trtllm.handed import Step
+from samplerkit_trtllm.modes import NO_BEAMS, refuse_unsupported
+from samplerkit_trtllm.recipe import Recipe, apply_patches
+from samplerkit_trtllm.requests import RecentRequests, Request
+
+
+class LogitsProcessor:
+    """Runs the whole chain. One instance may serve any number of requests.
+
+    The engine's own temperature and cuts follow it: `sampling_params` keeps the two from adding
+    up. `end_ids` are stop tokens that the tokenizer does not flag as special.
+    """
+
+    def __init__(
+        self,
+        settings: Settings | Mapping[str, Any],
+        tokenizer: Any = None,
+        *,
+        end_ids: Iterable[int] = (),
+    ) -> None:
+        self.__setstate__(Recipe(settings, tokenizer, end_ids))
+
+    def __getstate__(self) -> Recipe:
+        return self._recipe
+
+    def __setstate__(self, recipe: Recipe) -> None:
+        self._recipe, self._recent = recipe, RecentRequests()
+        # Unpickling is the one moment at which our code is sure to run in every worker.
+        apply_patches()
+
+    def check_mode(self, beams: int, speculation: Any, overlap: bool) -> None:
+        refuse_unsupported(beams, speculation, overlap, self._recipe.stateful)
+
+    def __call__(
+        self,
+        req_id: int,
+        logits: torch.Tensor,
+        token_ids: list[list[int]],
+        stream_ptr: int | None,
+        client_id: int | None = None,
+    ) -> None:
+        stream = None if stream_ptr is None else torch.cuda.ExternalStream(stream_ptr)
+        with nullcontext() if stream is None else torch.cuda.stream(stream):
+            step = getattr(token_ids, "step", None)
+            # Alone, the other patch hands over only some of a request's steps.
+            if step is not None and is_applied("trtllm.processor-calls"):
+                self._process_step(req_id, token_ids, step)
+            elif len(token_ids) > 1:
+                self._end_beams(logits)
+            else:
+                self._process_unaided(req_id, logits[0], token_ids[0])
+
+    def _process_step(self, req_id: int, token_ids: list[list[int]], step: Step) -> None:
+        if len(token_ids) > 1:
+            raise SettingsError(NO_BEAMS)
+        request = step.state.get(self)
+        if request is None or not request.continues_as(token_ids[0]):
+            request = step.state[self] = Request(self._recipe.chain(req_id, step.prompt_length))
+        histories = request.histories(token_ids[0], step.drafts)
+        apply(step.logits, histories, [request.chain] * len(histories), inplace=True)
+
+    def _process_unaided(self, req_id: int, logits: torch.Tensor, tokens: list[int]) -> None:
+        """On the TensorRT backend, or on the PyTorch backend without the patch."""
+        request = self._recent.get(req_id)
+        if request is None or not request.continues_as(tokens):
+            request = Request(self._recipe.chain(req_id, len(tokens)))
+            self._recent.add(req_id, request, logits.shape[-1])
+        elif len(tokens) != request.length + 1:
+            warnings.warn(
+                "TensorRT-LLM is not calling samplerkit once for each token, so the history may "
+                "lag and the output be wrong. Apply the patch trtllm.processor-calls, or set "
+                "disable_overlap_scheduler=True and turn off chunked prefill and speculation.",
+                PatchWarning,
+                stacklevel=1,
+            )
+        apply(logits, request.histories(tokens, []), [request.chain], inplace=True)
+
+    def _end_beams(self, logits: torch.Tensor) -> None:
+        """An exception here would fail every active request, so stop just this one."""
+        if not self._recipe.end_ids:
+            raise SettingsError(NO_BEAMS)
+        warnings.warn(f"{NO_BEAMS}: the request was ended", PatchWarning, stacklevel=1)
+        with torch.inference_mode():
+            logits.fill_(-torch.inf)[..., self._recipe.end_ids[0]] = 0

@@ -1,0 +1,36 @@
+"""What `samplerkit doctor` and the patch machinery know of this plugin."""
+
+from samplerkit.hooks import Engine, Fault, hookimpl
+from samplerkit_patches import Patch
+from samplerkit_trtllm import serve_patch
+
+
+@hookimpl
+def samplerkit_engines() -> list[Engine]:
+    return [
+        Engine(
+            name="trtllm",
+            module="tensorrt_llm",
+            distributions=("tensorrt-llm",),
+            enable=(
+                "llm.generate(prompt, samplerkit_trtllm.sampling_params(settings, llm)), "
+                "or SAMPLERKIT_PATCHES=trtllm trtllm-serve MODEL"
+            ),
+            tested="Against a stand-in only. The real engine has never been run.",
+            faults=(
+                Fault(
+                    symptom="Until mid-2026, the default sampler ignored penalties and min-p.",
+                    cover="The plugin: `sampling_params` has the chain apply them.",
+                ),
+                Fault(
+                    symptom="Under one-model speculation a logits processor has no effect.",
+                    cover="The plugin refuses the request. Other processors stay without effect.",
+                ),
+            ),
+        )
+    ]
+
+
+@hookimpl
+def samplerkit_patches() -> list[Patch]:
+    return [serve_patch.PATCH]
