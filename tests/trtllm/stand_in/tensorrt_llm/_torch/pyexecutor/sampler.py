@@ -1,0 +1,85 @@
+import random
+from dataclasses import dataclass
+
+import torch
+
+
+def generation_rows(request):
+    return request.sampling_config.beam_width * (1 + len(request.py_draft_tokens))
+
+
+class GuidedDecoder:
+    @torch.inference_mode()
+    def execute(self, batch, logits):
+        row = 0
+        for request in batch.all_requests():
+            count = 1 if request in batch.context_requests else generation_rows(request)
+            if (allowed := request.params.guided_decoding) is not None:
+                forbidden = [token for token in range(logits.shape[1]) if token not in allowed]
+                logits[row : row + count, forbidden] = -torch.inf
+            row += count
+
+
+@dataclass
+class SampleState:
+    requests: list
+    tokens: dict  # By request id: one for each beam, or for each position among the drafts.
+
+
+class TorchSampler:
+    def __init__(self, era):
+        self.era = era
+
+    def is_generation_model(self):
+        return True
+
+    def sample_async(self, batch, outputs):
+        logits = outputs.get("verified_logits", outputs["logits"])
+        whole_chunks = self.era != "1.0" and not outputs.get("context_logits_handled")
+        state, row = SampleState([], {}), 0
+        for request in batch.context_requests:
+            if whole_chunks and request.py_return_context_logits:
+                chunk = logits[row : row + request.context_chunk_size]
+                request.py_result.append_context_logits(chunk)
+                row += request.context_chunk_size - 1
+            if request.is_last_context_chunk:
+                beams = request.sampling_config.beam_width
+                best = logits[row].topk(beams).indices.tolist()
+                first = best if beams > 1 else [draw(logits[row], request, 0)]
+                state.requests.append(request)
+                state.tokens[request.py_request_id] = first
+            row += 1
+        for request in batch.generation_requests:
+            rows = range(row, row := row + generation_rows(request))
+            state.requests.append(request)
+            state.tokens[request.py_request_id] = [
+                draw(logits[at], request, ahead) for ahead, at in enumerate(rows)
+            ]
+        return state
+
+    def update_requests(self, state):
+        for request in state.requests:
+            tokens = state.tokens[request.py_request_id]
+            if request.is_finished:
+                continue
+            if request.sampling_config.beam_width > 1:
+                # Each slot goes its own way. The engine also reorders them.
+                for beam, token in enumerate(tokens):
+                    request.add_new_token(token, beam)
+                continue
+            for token, draft in zip(tokens, [*request.py_draft_tokens, None], strict=True):
+                request.add_new_token(token, 0)
+                if request.is_finished or token != draft:
+                    break
+
+
+def draw(logits, request, ahead):
+    params = request.params
+    unset = (params.temperature, params.top_k, params.top_p) == (None, None, None)
+    if unset or params.temperature == 0:
+        return int(logits.argmax())
+    scores, tokens = (logits / (params.temperature or 1)).sort(descending=True)
+    chances = scores[: params.top_k or None].softmax(0)
+    chances = chances[chances.cumsum(0) - chances < (params.top_p or 1)]
+    chance = random.Random(f"{params.seed} {len(request.slots[0]) + ahead}")
+    return int(tokens[chance.choices(range(len(chances)), chances.tolist())[0]])

@@ -1,0 +1,3 @@
+from enum import Enum
+
+FinishReason = Enum("FinishReason", ["END_ID", "LENGTH", "CANCELLED"])

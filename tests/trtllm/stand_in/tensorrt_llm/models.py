@@ -1,0 +1,31 @@
+"""Here a model is a function from a list of ids to the logits after each of them."""
+
+import functools
+
+import torch
+
+
+def from_transformers(model):
+    @functools.lru_cache(maxsize=64)
+    @torch.no_grad()
+    def logits(ids):
+        # An id above the vocabulary stands for an embedding: here, that of the id a lap lower.
+        tokens = torch.tensor([ids]) % model.config.vocab_size
+        return model(tokens, use_cache=False).logits[0].float()
+
+    return lambda ids: logits(tuple(ids))
+
+
+def load(model):
+    """The function, and the tokenizer if the model is given by name."""
+    return (model, None) if callable(model) else _load_by_name(model)
+
+
+@functools.cache
+def _load_by_name(name):
+    from transformers import AutoTokenizer
+
+    from tests.support import reference
+
+    assert name == reference.MODEL
+    return from_transformers(reference.load_model()), AutoTokenizer.from_pretrained(name)

@@ -1,0 +1,36 @@
+"""The example scripts, which hold the reported cases, on the stand-in with a real model."""
+
+import runpy
+import sys
+
+from tests.support.environment import MODEL, ROOT
+
+
+def run(script, *arguments):
+    sys.modules.pop("samplerkit_patches.auto", None)  # It acts when it is imported.
+    return runpy.run_path(str(ROOT / "examples" / script))["main"](*arguments)
+
+
+def test_the_reported_cases_are_wrong_unpatched(unpatched, capsys):
+    assert run("trtllm_confirm.py") == 1
+    assert capsys.readouterr().out.count("WRONG") == 3
+
+
+def test_the_reported_cases_are_right_patched(capsys):
+    assert run("trtllm_confirm.py") == 0
+    assert capsys.readouterr().out.count(": right") == 3
+
+
+def test_dry_breaks_the_loop(capsys):
+    assert run("trtllm_generate.py") == 0
+    assert "plain: ' one two three one two three'" in capsys.readouterr().out
+
+
+def test_the_legacy_runtime_repeats_a_token_unpatched(unpatched, capsys):
+    assert run("trtllm_legacy.py", MODEL) == 1
+    assert "1.0 * logits: ' one one one one one one'" in capsys.readouterr().out
+
+
+def test_the_legacy_runtime_is_right_patched(capsys):
+    assert run("trtllm_legacy.py", MODEL) == 0
+    assert "1.0 * logits: ' one two three one two three'" in capsys.readouterr().out
