@@ -23,7 +23,7 @@ PATCH = Patch(
     ),
     changes_output=True,
     versions=executor.VERSIONS,
-    upstream="https://github.com/NVIDIA/TensorRT-LLM/issues/16785",
+    upstream="https://github.com/NVIDIA/TensorRT-LLM/pull/16785",
     modules=(executor.MODULE,),
     plan=plan,
 )
