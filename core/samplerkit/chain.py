@@ -72,7 +72,7 @@ class Chain:
     @staticmethod
     def restore(data: Mapping[str, Any], seed_offset: int = 0) -> Chain:
         chain = Chain.__new__(Chain)
-        settings, rules = _shared_settings(data["settings"]), _shared_rules(bytes(data["rules"]))
+        settings, rules = _shared_settings(data["settings"]), _shared_rules(data["rules"])
         chain._start(settings, rules, int(data["seed"]) + seed_offset, data["prompt_length"])
         return chain
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from samplerkit.errors import SettingsError, shown, unknown_name
 from samplerkit.settings import Settings
-from samplerkit.spelling import Layer, read, resolve
+from samplerkit.spelling import Layer, is_setting, read, resolve
 
-__all__ = ["Layer", "load_defaults", "pick", "resolve"]
+__all__ = ["Layer", "is_setting", "load_defaults", "pick", "resolve"]
 
 _OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_")
 

@@ -74,7 +74,8 @@ def resolve(*layers: Layer) -> Settings:
             merged.pop("dynatemp_range", None)
         merged.update(layer)
     if spread := merged.pop("dynatemp_range", 0):
-        merged.update(_bounds(merged.get("temperature", 1.0), spread))
+        middle = merged.get("temperature", 1.0)
+        merged.update(dynatemp_low=max(middle - spread, 0.0), dynatemp_high=middle + spread)
     return Settings(**merged)
 
 
@@ -104,17 +105,9 @@ def _settle_temperature(layer: Layer) -> None:
     if not layer.pop("dynatemp", True):
         layer.update(_STATIC_TEMPERATURE)
         layer.pop("dynatemp_exponent", None)
-    bounds = {name: layer[name] for name in ("dynatemp_low", "dynatemp_high") if name in layer}
-    if any(bounds.values()) and (spread := layer.pop("dynatemp_range", 0)):
-        if "temperature" in layer:
-            implied = _bounds(layer["temperature"], spread)
-            for name, bound in bounds.items():
-                if not _same(bound, implied[name]):
-                    raise SettingsError(f"{name} differs from temperature ± dynatemp_range")
-
-
-def _bounds(temperature: float, spread: float) -> Layer:
-    return {"dynatemp_low": max(temperature - spread, 0.0), "dynatemp_high": temperature + spread}
+    # SillyTavern sends the bounds, and beside them a range that it derives from them.
+    if layer.get("dynatemp_high"):
+        layer.pop("dynatemp_range", None)
 
 
 def _same(one: Any, other: Any) -> bool:

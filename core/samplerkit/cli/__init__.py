@@ -8,7 +8,7 @@ from samplerkit.cli.check import check
 from samplerkit.cli.doctor import doctor
 from samplerkit.cli.preset import preset
 from samplerkit.errors import SettingsError
-from samplerkit.hooks import plugin_manager
+from samplerkit.hooks import commands
 
 
 def make_app() -> typer.Typer:
@@ -19,8 +19,7 @@ def make_app() -> typer.Typer:
         # A traceback's local variables could show an API key.
         pretty_exceptions_enable=False,
     )
-    contributed = [c for commands in plugin_manager().hook.samplerkit_commands() for c in commands]
-    for command in [*contributed, preset, check, doctor]:
+    for command in [*commands(), preset, check, doctor]:
         app.command()(command)
     return app
 

@@ -76,3 +76,13 @@ def history(
         BLOCK=HISTORY_BLOCK,
         num_warps=WARPS,
     )
+
+
+@_operator(
+    "Tensor(a!) layout, Tensor(b!) mirror, Tensor(c!) mirrored, Tensor tokens, Tensor lengths,"
+    " Tensor records, Tensor slots, Tensor positions, Tensor input_ids, Tensor draft_numbers"
+)
+def mirror_rows(layout: Tensor, mirror: Tensor, *tensors: Tensor) -> None:
+    from samplerkit.device.mirror_kernel import mirror_kernel
+
+    mirror_kernel[(len(layout),)](layout, mirror, *tensors, *mirror.shape, BLOCK=HISTORY_BLOCK)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from samplerkit.device import launches
 from samplerkit.device.batch import Batch
-from samplerkit.device.rows import Hits, Rows, log_p_of
+from samplerkit.device.rows import Hits, Rows
 from samplerkit.device.table import LAYOUT_WIDTH, LENGTH, SLOT, START, Table, upload
 from samplerkit.history import EMPTY
 
@@ -74,7 +74,9 @@ class ChainMemory:
         nan_row = nan.expand(rows.logits.shape[1])
         states = torch.stack([nan if state is None else state for state, _ in recalled])
         log_p = torch.stack([nan_row if log_p is None else log_p for _, log_p in recalled])
-        return states, log_p_of(log_p, self._newest_tokens(rows, requests))
+        tokens = self._newest_tokens(rows, requests)
+        inside = tokens.clamp(0, log_p.shape[1] - 1)
+        return states, log_p.gather(1, inside.long()).where(inside == tokens, math.nan)
 
     def remember(self, rows: Rows, state: Tensor, log_p: Tensor) -> None:
         requests = self.requests[rows.span.start : rows.span.stop]

@@ -134,9 +134,3 @@ class Hits:
 
     def setting(self, name: str) -> Tensor:
         return column(self.table.records, name).take(self.rows)
-
-
-def log_p_of(log_p: Tensor, tokens: Tensor) -> Tensor:
-    """Each row's entry for its token; NaN for an id that is no token."""
-    inside = tokens.clamp(0, log_p.shape[1] - 1)
-    return log_p.gather(1, inside.long()).where(inside == tokens, math.nan)

@@ -1,0 +1,65 @@
+"""The core's paths behind one signature, and the comparison with the plain definitions."""
+
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from samplerkit import Chain, apply
+from samplerkit.device import launches
+from samplerkit.device.requests import run_requests
+from samplerkit.dispatch import as_float32
+from tests.support import definitions
+from tests.support.environment import USE_GPU
+
+# Triton's kernels run on the GPU if there is one, and else in its interpreter.
+KERNEL_DEVICE = "cuda" if USE_GPU else "cpu"
+
+
+def as_tensors(histories, device):
+    if isinstance(histories, torch.Tensor):
+        return histories.to(device)
+    return [h if h is None else torch.as_tensor(h, device=device).long() for h in histories]
+
+
+def plain_torch(logits, histories, chains):
+    logits = logits.clone()
+    with as_float32(logits) as work:
+        run_requests(work, histories, chains, fuse=False)
+    return logits
+
+
+def triton(logits, histories, chains):
+    logits = logits.to(KERNEL_DEVICE, copy=True)
+    # Several blocks even in a small test; few in a large one, since the interpreter pays for each.
+    block = 32 if logits.shape[1] < 1000 else 4096 if USE_GPU else 32_768
+    sizes = {"LOGITS_BLOCK": block, "HISTORY_BLOCK": 64, "HISTORY_PROGRAMS": 2}
+    with patch.multiple(launches, **sizes), np.errstate(all="ignore"), as_float32(logits) as work:
+        run_requests(work, as_tensors(histories, KERNEL_DEVICE), chains, fuse=True)
+    return logits.cpu()
+
+
+def gpu(logits, histories, chains):
+    return apply(logits.cuda(), as_tensors(histories, "cuda"), chains).cpu()
+
+
+def gpu_with_host_history(logits, histories, chains):
+    return apply(logits.cuda(), histories, chains).cpu()
+
+
+PATHS = {"host": apply} | {f.__name__: f for f in (plain_torch, triton, gpu, gpu_with_host_history)}
+
+
+def run_row(run, settings, logits, history=(), **keywords):
+    logits = torch.as_tensor(logits, dtype=torch.float32)
+    return run(logits[None], [list(history)], [Chain(settings, **keywords)])[0]
+
+
+def define(settings, logits, history=(), **keywords):
+    return definitions.Request(settings, **keywords)(logits, history)
+
+
+def assert_same(actual, expected, **tolerance):
+    """Equal masks and close logits."""
+    tolerance = tolerance or {"rtol": 2e-4, "atol": 2e-4}
+    torch.testing.assert_close(actual.float(), torch.as_tensor(expected).float(), **tolerance)
