@@ -88,7 +88,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         settings = self._chain.settings
         if settings.seed is not None:
             # Or every one of `num_return_sequences` would be the same.
-            settings = settings.model_copy(update={"seed": (settings.seed + copy) % 2**63})
+            settings = settings.model_copy(update={"seed": settings.seed + copy})
         elif settings.xtc_probability > 0:
             # From torch, so that `set_seed` repeats a run and tensor-parallel ranks agree.
             settings = settings.model_copy(update={"seed": int(torch.randint(2**62, ()))})
