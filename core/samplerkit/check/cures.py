@@ -1,22 +1,37 @@
-"""What samplerkit has to offer for a fault, from the engines and patches that are registered."""
+"""What samplerkit has to offer for a finding, among the engines and patches that are registered."""
+
+import re
 
 from samplerkit import hooks
 from samplerkit.check.report import Verdict
 
-# The words by which a patch's symptom tells that it concerns a probe. Otherwise, the probe's name.
+# The words by which a patch's symptom shows that it concerns a probe, if not the probe's name.
 TOPICS = {
-    "dry_history": ("dry", "newest token"),
-    "dry_in_chat": ("chat",),
-    "neighbours": ("neighbour",),
-    "prompt_logprobs": ("context logits", "prompt logprobs"),
+    "top_n_sigma": "n?sigma",
+    "repetition_penalty": "repetition",
+    "presence_penalty": "presence",
+    "dry_history": "history|newest token|placeholders?",
+    "dry_in_chat": "chat",
+    "neighbours": "neighbours?",
+    "prompt_logprobs": "prompt logprobs",
 }
+# The engine draws the token, with or without a plugin.
+BEYOND_PLUGINS = ("temperature", "seed", "neighbours", "prompt_logprobs")
 
 
 def cure(owner: str, probe: str, verdict: Verdict) -> str | None:
-    """`owner` is what the server says of its model: engines put their module's name there."""
+    """`owner` is the model's `owned_by`, where engines put the name of their module."""
     if verdict in (Verdict.WORKS, Verdict.UNDECIDED):
         return None
     engine = next((engine for engine in hooks.engines() if engine.module == owner), None)
     if engine is None:
         return None
-    return engine.enable
+    if verdict is not Verdict.WRONG and probe not in BEYOND_PLUGINS:
+        return f"samplerkit's {engine.name} plugin: {engine.enable}"
+    if verdict is Verdict.REFUSED:
+        return None
+    topic = re.compile(rf"\b({TOPICS.get(probe, probe.replace('_', '.'))})\b", re.IGNORECASE)
+    patches = [
+        p.name for p in hooks.patches() if p.engine == engine.name and topic.search(p.symptom)
+    ]
+    return f"start the server with SAMPLERKIT_PATCHES={','.join(patches)}" if patches else None

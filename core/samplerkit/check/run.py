@@ -8,7 +8,7 @@ from samplerkit.check.client import Busy, CheckError, Client, Failed, Fields, Re
 from samplerkit.check.cures import cure
 from samplerkit.check.probes.breaks import BREAKS
 from samplerkit.check.probes.counts import COUNT_PENALTIES
-from samplerkit.check.probes.cuts import CUTS
+from samplerkit.check.probes.cuts import CUTS, dynamic_temperature
 from samplerkit.check.probes.dry import dry_history, dry_in_chat
 from samplerkit.check.probes.neighbours import neighbours, prompt_logprobs
 from samplerkit.check.probes.seed import seed
@@ -22,6 +22,7 @@ Probe = Callable[[Bench], Finding]
 PROBES: dict[str, Probe] = {
     "temperature": temperature,
     **{cut.name: cut for cut in CUTS},
+    "dynamic_temperature": dynamic_temperature,
     **{penalty.name: penalty for penalty in COUNT_PENALTIES},
     **{breaker.name: breaker for breaker in BREAKS},
     "dry_history": dry_history,

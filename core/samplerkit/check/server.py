@@ -46,7 +46,7 @@ class Server:
     def __init__(self, client: Client, model: str | None) -> None:
         self.client = client
         models = client.models()
-        self.model = model or only_model(models, client.url)
+        self.model = model or only_model(models, client)
         self.owner = models.get(self.model, "")
         self.refusals: dict[str, str] = {}
         self._off: dict[str, Any] = {}
@@ -89,10 +89,11 @@ class Server:
         return None
 
 
-def only_model(models: dict[str, str], url: str) -> str:
+def only_model(models: dict[str, str], client: Client) -> str:
     if not models:
-        raise CheckError(f"{url}/models lists no model: check the URL, or name one with --model")
+        advice = "check the URL, or name one with --model"
+        raise CheckError(f"{client.url}/models lists no model: {advice}")
     if len(models) > 1:
-        some = ", ".join(list(models)[:10])
+        some = client.hide_key(", ".join(list(models)[:10]))
         raise CheckError(f"the server has {len(models)} models; choose with --model: {some}")
     return next(iter(models))

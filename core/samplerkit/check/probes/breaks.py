@@ -1,43 +1,22 @@
 """Samplers that, at their extreme, shun the best token: the model must leave the loop."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from samplerkit.check.bench import Bench, Effect
 from samplerkit.check.client import Fields, Refused
 from samplerkit.check.loop import WARM
-from samplerkit.check.probes.spellings import show, try_spellings
+from samplerkit.check.probes.cuts import Cut
+from samplerkit.check.probes.spellings import SamplerProbe, show
 from samplerkit.check.report import Finding, Verdict
 
 DRY = {"dry_multiplier": 1000, "dry_base": 1.75, "dry_allowed_length": 1}
 
 
 @dataclass(frozen=True)
-class Break:
-    name: str
-    spellings: Sequence[Fields]
+class Break(SamplerProbe):
     # For those that need more than one live token, which temperature 0 may not leave them.
     draws: bool = False
     needs: str | None = None
-    # Replaces refused values. It is too weak to accuse with.
-    milder: Fields = field(default_factory=dict)
-
-    def __call__(self, bench: Bench) -> Finding:
-        return try_spellings(self.spellings, lambda fields: self.attempt(bench, fields))
-
-    def attempt(self, bench: Bench, fields: Fields) -> Finding:
-        try:
-            finding = self.judge(bench, fields)
-        except Refused:
-            milder = {name: self.milder.get(name, value) for name, value in fields.items()}
-            if milder == fields:
-                raise
-            finding = self.judge(bench, milder)
-            verdict = Verdict.WORKS if finding.verdict is Verdict.WORKS else Verdict.UNDECIDED
-            return Finding(verdict, f"was refused; {show(milder)} {finding.evidence}")
-        if finding.verdict is Verdict.IGNORED and self.needs:
-            bench.require(self.needs)
-        return finding
 
     def judge(self, bench: Bench, fields: Fields) -> Finding:
         loop = bench.loop
@@ -51,6 +30,8 @@ class Break:
             texts = [bench.text(request)]
             held = [loop.holds(texts[0])]
         if all(held):
+            if self.needs:
+                bench.require(self.needs)
             return Finding(Verdict.IGNORED, f"left the loop as it was: {texts[0]!r}")
         if any(held):
             return Finding(Verdict.UNDECIDED, "broke the loop in one draw of two")
@@ -58,12 +39,27 @@ class Break:
         return Finding(Verdict.WORKS, f"broke the loop with {texts[0]!r}")
 
 
+class RepetitionPenalty(Break):
+    """Dividing keeps the sign, so the only positive logit stays the best. A reward shows then."""
+
+    def judge(self, bench: Bench, fields: Fields) -> Finding:
+        finding = super().judge(bench, fields)
+        if finding.verdict is not Verdict.IGNORED:
+            return finding
+        reward = dict.fromkeys(fields, 0.01)
+        try:
+            opposite = Cut(self.name, [reward]).judge(bench, reward)
+        except Refused:
+            return Finding(Verdict.UNDECIDED, f"{finding.evidence}; {show(reward)} was refused")
+        return Finding(opposite.verdict, f"{finding.evidence}; {show(reward)} {opposite.evidence}")
+
+
 # After top-k 2, XTC removes the best token alone. Among more, a newline would stop it.
 XTC = {"xtc_probability": 1, "xtc_threshold": 1e-20, "top_k": 2}
 ADAPTIVE_P = {"adaptive_target": 0.01, "adaptive_decay": 0.9}
 
 BREAKS = (
-    Break(
+    RepetitionPenalty(
         "repetition_penalty",
         [{"repetition_penalty": 100}, {"repeat_penalty": 100}],
         milder={"repetition_penalty": 2, "repeat_penalty": 2},

@@ -1,9 +1,10 @@
-"""Servers name one sampler in several ways. It works if any of them does."""
+"""Servers name one sampler in several ways, and allow it several ranges. One that works will do."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
+from samplerkit.check.bench import Bench
 from samplerkit.check.client import Fields, Refused
 from samplerkit.check.report import Finding, Verdict
 
@@ -11,22 +12,40 @@ from samplerkit.check.report import Finding, Verdict
 PRECEDENCE = (Verdict.UNDECIDED, Verdict.WRONG, Verdict.REFUSED, Verdict.IGNORED)
 
 
-def try_spellings(spellings: Sequence[Fields], attempt: Callable[[Fields], Finding]) -> Finding:
-    findings = []
-    for fields in spellings:
+@dataclass(frozen=True)
+class SamplerProbe:
+    name: str
+    spellings: Sequence[Fields]
+    # Values to try if the extreme ones are refused. They are too weak to accuse with.
+    milder: Fields = field(default_factory=dict)
+
+    def judge(self, bench: Bench, fields: Fields) -> Finding:
+        """Its evidence reads on from the fields."""
+        raise NotImplementedError
+
+    def __call__(self, bench: Bench) -> Finding:
+        findings = []
+        for fields in self.spellings:
+            findings.append(self.attempt(bench, fields))
+            if findings[-1].verdict is Verdict.WORKS:
+                return findings[-1]
+        if findings[0].verdict is not Verdict.REFUSED:
+            # It took the usual spelling, so refusing the others is no excuse.
+            findings = [finding for finding in findings if finding.verdict is not Verdict.REFUSED]
+        return min(findings, key=lambda finding: PRECEDENCE.index(finding.verdict))
+
+    def attempt(self, bench: Bench, fields: Fields) -> Finding:
         try:
-            finding = attempt(fields)
+            finding = self.judge(bench, fields)
         except Refused as refusal:
-            findings.append(Finding(Verdict.REFUSED, f"{show(fields)} got {refusal}"))
-            continue
-        finding = replace(finding, evidence=f"{show(fields)} {finding.evidence}")
-        if finding.verdict is Verdict.WORKS:
+            milder = {name: self.milder.get(name, value) for name, value in fields.items()}
+            if milder == fields:
+                return Finding(Verdict.REFUSED, f"{show(fields)} got {refusal}")
+            finding = self.attempt(bench, milder)
+            if finding.verdict.is_fault:
+                return Finding(Verdict.UNDECIDED, f"{finding.evidence}; more was refused")
             return finding
-        findings.append(finding)
-    if findings[0].verdict is not Verdict.REFUSED:
-        # It took the usual spelling, so refusing the others is no excuse.
-        findings = [finding for finding in findings if finding.verdict is not Verdict.REFUSED]
-    return min(findings, key=lambda finding: PRECEDENCE.index(finding.verdict))
+        return Finding(finding.verdict, f"{show(fields)} {finding.evidence}")
 
 
 def show(fields: Fields) -> str:
