@@ -34,6 +34,7 @@ def run(monkeypatch, capsys):
             main()
         output = capsys.readouterr()
         assert stop.value.code == status, output.err
+        run.stderr = output.err
         return output.err if status else output.out
 
     return run
@@ -110,6 +111,16 @@ class TestWithTheModel:
         headings = " ".join(re.findall(r"^  token +(.*)", output, re.MULTILINE)[1:-1]).split()
         assert headings == ["model", *definitions.DEFAULT_ORDER, "mirostat"]
         assert "It acts 50% of the time; shown as if this were one." in output
+
+    def test_explain_keeps_characters_that_span_tokens_whole(self, run):
+        output = run("explain", "猫が好き。猫が好き。🙂 猫が", "-s", "dry_multiplier=1")
+        assert re.search(r"。\[猫が\]<id \d+>", output)
+
+    def test_a_presets_unknown_sampler_gets_a_plain_warning(self, run, tmp_path):
+        preset = tmp_path / "mine.json"
+        preset.write_text('{"min_p": 0.1, "skew": 1}')
+        run("explain", "Hi", "--preset", str(preset))
+        assert re.search(r"^warning: .*mine\.json.*skew", run.stderr, re.MULTILINE)
 
     def test_explain_says_when_no_step_is_on(self, run):
         assert "None is on" in run("explain", TOWN)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -39,7 +40,11 @@ def read_settings(preset: str | None, assignments: list[str] | None) -> "Setting
         if not is_setting(name):
             raise SettingsError(unknown_name(name, Settings.model_fields))
         fields[name] = _json_or_text(value)
-    return serving.resolve(serving.load_defaults({**fields, "preset": preset}))
+    with warnings.catch_warnings(record=True) as caught:
+        settings = serving.resolve(serving.load_defaults({**fields, "preset": preset}))
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
+    return settings
 
 
 def _json_or_text(value: str) -> Any:

@@ -11,6 +11,9 @@ from samplerkit.steps import Step
 from samplerkit.trace import dry_matches, trace
 from samplerkit.vocabulary import Vocabulary
 
+PARTIAL = "\ufffd"  # What part of a character decodes to.
+LONGEST_CHARACTER = 4  # Tokens.
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -55,10 +58,15 @@ class Explanation:
         self.live = [row.isfinite() for row in rows]
 
     def text_of(self, token: int) -> str:
+        """Empty for a row that only pads the vocabulary, and for part of a character."""
         texts = Vocabulary.of(self.tokenizer).texts
-        # The id says more about a padding row, or about part of a character.
-        known = token < len(texts) and texts[token] and "\ufffd" not in texts[token]
-        return texts[token] if known else f"<id {token}>"
+        return texts[token] if token < len(texts) and PARTIAL not in texts[token] else ""
+
+    def text_between(self, start: int, end: int) -> str:
+        """Decoded after its neighbours, which keeps a leading space and a split character."""
+        lead = max(start - LONGEST_CHARACTER, 0)
+        before, whole = (self.tokenizer.decode(self.history[lead:at]) for at in (start, end))
+        return str(whole[len(before.rstrip(PARTIAL)) :])
 
     def candidates(self, count: int) -> list[int]:
         """The model's likeliest tokens and the chain's, by turns, in the model's order."""

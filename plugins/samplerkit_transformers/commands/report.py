@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from samplerkit_transformers.commands.explanation import Explanation, Match, Stage
+from samplerkit_transformers.commands.explanation import PARTIAL, Explanation, Match, Stage
 from samplerkit_transformers.commands.printable import printable, quoted
 
 WIDEST = 110
@@ -114,7 +114,7 @@ def _effect(facts: Explanation, stage: Stage) -> str:
     changed = int((stage.before != stage.after).sum())
     if removed := int(stage.removed.sum()):
         best = int(stage.before.where(stage.removed, -float("inf")).argmax())
-        name = quoted(facts.text_of(best))
+        name = _name(facts, best)
         which = name if removed == 1 else f"{_count(removed)}, from {name} down"
         effect = f"removed {which} ({_percent(float(before[stage.removed].sum()))} of the mass)"
     elif not changed:
@@ -125,7 +125,7 @@ def _effect(facts: Explanation, stage: Stage) -> str:
     else:
         best = int(after.argmax())
         change = f"from {_percent(float(before[best]))} to {_percent(float(after[best]))}"
-        effect = f"took {quoted(facts.text_of(best))} {change}"
+        effect = f"took {_name(facts, best)} {change}"
     if stage.step.name == "xtc" and facts.settings.xtc_probability < 1:
         chance = f"{facts.settings.xtc_probability * 100:g}% of the time"
         coin = "shown as if this were one" if facts.forces_xtc else "here the seed decided"
@@ -148,17 +148,13 @@ def _matches(facts: Explanation, matches: list[Match], top: int) -> Table:
 
 
 def _earlier_text(facts: Explanation, match: Match) -> Text:
-    def text(start: int, end: int) -> str:
-        # Decoded after its neighbour, or some tokenizers would drop a leading space.
-        ids = facts.history[max(start - 1, 0) : end]
-        skipped = len(facts.tokenizer.decode(ids[:1])) if start else 0
-        return printable(facts.tokenizer.decode(ids)[skipped:])
-
     lead, tail = max(match.start - LEAD_IN, 0), max(match.end - MATCH_TAIL, match.start)
+    before = printable(facts.text_between(lead, match.start).rstrip(PARTIAL))
+    matched = printable(facts.text_between(tail, match.end))
     return Text.assemble(
-        ("…" * (lead > 0) + text(lead, match.start), "dim"),
-        (f"[{'…' * (tail > match.start)}{text(tail, match.end)}]", "yellow"),
-        (printable(facts.text_of(match.token)), "bold"),
+        ("…" * (lead > 0) + before, "dim"),
+        (f"[{'…' * (tail > match.start)}{matched}]", "yellow"),
+        (printable(facts.text_of(match.token)) or _name(facts, match.token), "bold"),
     )
 
 
@@ -166,8 +162,13 @@ def _table(show_header: bool = True) -> Table:
     return Table(box=None, pad_edge=False, show_header=show_header, header_style="dim")
 
 
+def _name(facts: Explanation, token: int) -> str:
+    text = facts.text_of(token)
+    return quoted(text) if text else f"<id {token}>"
+
+
 def _label(facts: Explanation, token: int) -> Text:
-    label = Text(quoted(facts.text_of(token)))
+    label = Text(_name(facts, token))
     label.truncate(TOKEN_WIDTH, overflow="ellipsis")
     return label
 
