@@ -13,6 +13,7 @@ from importlib.metadata import entry_points
 from typing import Any, Protocol, runtime_checkable
 
 import pluggy
+from packaging.specifiers import SpecifierSet
 
 __all__ = ["Engine", "Fault", "hookimpl"]
 
@@ -32,6 +33,9 @@ class Fault:
     symptom: str
     cover: str  # What deals with it: the plugin, a setting, or nothing.
     versions: str = ""  # A range such as ">=0.31,<0.34". Empty means every version.
+
+    def __post_init__(self) -> None:
+        SpecifierSet(self.versions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +58,8 @@ class PatchInfo(Protocol):
     def name(self) -> str: ...
     @property
     def engine(self) -> str: ...
+    @property
+    def package(self) -> str: ...
     @property
     def symptom(self) -> str: ...
     @property

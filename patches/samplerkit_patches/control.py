@@ -29,7 +29,7 @@ _lock = threading.RLock()
 _status: dict[str, Status] = {}
 _by_name: set[str] = set()
 _undo: dict[str, ExitStack] = {}
-_warned: set[tuple[str, str]] = set()
+_warned: set[str] = set()
 
 
 def apply(*names: str) -> None:
@@ -99,8 +99,8 @@ def _attempt(patch: Patch) -> None:
             if by_name:
                 _by_name.remove(patch.name)
                 raise PatchError(message)
-            if (patch.name, outcome.reason) not in _warned:
-                _warned.add((patch.name, outcome.reason))
+            if patch.name not in _warned:
+                _warned.add(patch.name)
                 warnings.warn(message, PatchWarning, stacklevel=1)
 
 
