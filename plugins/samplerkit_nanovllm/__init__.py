@@ -1,0 +1,21 @@
+"""samplerkit's samplers in nano-vllm, as ACE-Step vendors it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from samplerkit import Settings
+
+__all__ = ["attach"]
+
+Params = TypeVar("Params")
+
+
+def attach(params: Params, settings: Settings | Mapping[str, Any], tokenizer: Any = None) -> Params:
+    """A copy of the `SamplingParams` that samples with `settings`, for any number of prompts."""
+    # This package is loaded to describe the engine too, and that must not import torch.
+    from samplerkit_nanovllm.admission import admit
+
+    return admit(params, settings, tokenizer)
