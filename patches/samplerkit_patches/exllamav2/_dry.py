@@ -1,0 +1,34 @@
+"""`apply_dry` with the core's DRY, which reads the history afresh and so keeps nothing stale."""
+
+from functools import lru_cache
+from typing import Any
+
+from torch import Tensor
+
+from samplerkit import Chain, Settings, apply
+from samplerkit.warmup import warm_up
+from samplerkit_patches.changes import Wrapper
+from samplerkit_patches.exllamav2 import _fields
+from samplerkit_patches.exllamav2._tokens import special_ids
+
+
+def wrapper_for(sampler: Any) -> Wrapper:
+    warm_up()  # While the engine is imported, so that no request waits for it.
+
+    @lru_cache(maxsize=64)
+    def chain_of(tokenizer: Any, breakers: frozenset[int] | None, **fields: Any) -> Chain:
+        if breakers is None:
+            breakers = sampler.get_dry_default_sequence_breaker_tokens(tokenizer)
+        # End ids are breakers too, and unlike `dry_breaker_ids` may be any number.
+        return Chain(Settings(**fields), end_ids=special_ids(tokenizer).union(breakers))
+
+    def apply_dry(settings: Any, tokenizer: Any, sequence_ids: Tensor, logits: Tensor) -> None:
+        given = settings.dry_sequence_breakers
+        breakers = None if given is None else frozenset(given)
+        chain = chain_of(tokenizer, breakers, **_fields.dry(settings))
+        # With CFG there are two histories for one row, and the first is the one that counts.
+        rows = logits.shape[0]
+        histories = sequence_ids.cpu().numpy()[:rows]
+        apply(logits.select(1, 0), list(histories), [chain] * rows, inplace=True)
+
+    return lambda wrapped, instance, args, kwargs: apply_dry(*args, **kwargs)

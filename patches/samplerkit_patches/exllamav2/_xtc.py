@@ -1,0 +1,46 @@
+"""The core's XTC at the place of the engine's: after the cuts and the late temperature."""
+
+from functools import lru_cache
+from random import Random
+from types import ModuleType
+
+from torch import Tensor
+
+from samplerkit import Chain, Settings
+from samplerkit.warmup import warm_up
+from samplerkit_patches import Wrap
+from samplerkit_patches.exllamav2 import _ahead, _fields
+from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept
+
+
+def take_over_xtc(sampler: ModuleType) -> Wrap:
+    warm_up()
+    return intercept(sampler, _handle, order=1 + len(_ahead.STEPS))
+
+
+def _handle(draw: Draw, sample: Sample) -> list[float]:
+    if draw.xtc_probability <= 0 or _ahead.is_greedy(draw):
+        return sample(draw)
+    return [mu for row in _ahead.rows(draw) for mu in sample(_with_xtc_done(row))]
+
+
+def _with_xtc_done(draw: Draw) -> Draw:
+    # The coin follows the job's seed through its random number, without being tied to the draw.
+    fires = Random(f"xtc {draw.random}").random() < draw.xtc_probability
+    draw = draw._replace(xtc_probability=0.0)
+    if not fires:
+        return draw
+    draw = _ahead.run_through(_ahead.STEPS[-1], draw)
+    # Mirostat has to see the draw, so it stays with the engine, and with it what follows it.
+    if not draw.mirostat:
+        late = _fields.temperature(draw.post_temperature) | _fields.dynamic_temperature(draw)
+        draw = _ahead.run(_ahead.chain_of(**late), draw)
+        draw = draw._replace(post_temperature=1.0, min_temp=0.0, max_temp=0.0)
+    return _ahead.narrowed(_ahead.run(_certain_xtc(draw.xtc_threshold, draw.xtc_mask), draw))
+
+
+@lru_cache(maxsize=32)
+def _certain_xtc(threshold: float, removable: Tensor) -> Chain:
+    """The engine caches its masks, so the same tensor comes at each step."""
+    settings = Settings(xtc_probability=1, **_fields.xtc_threshold(threshold))
+    return Chain(settings, end_ids=(~removable).nonzero()[:, 0].tolist())

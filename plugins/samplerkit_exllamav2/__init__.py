@@ -1,0 +1,25 @@
+"""samplerkit's samplers in ExLlamaV2."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from samplerkit import Settings
+
+__all__ = ["attach"]
+
+Target = TypeVar("Target")
+
+
+def attach(target: Target, settings: Settings | Mapping[str, Any]) -> Target:
+    """Sample a job, or all that a generator starts from now on, with `settings`.
+
+    A job's settings replace its generator's, and `{}` stands for none. Returns `target`.
+    """
+    # This package is loaded to describe the engine too, and that must not import it.
+    from samplerkit_exllamav2 import admission
+
+    admission.attach(target, settings)
+    return target
