@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from samplerkit.device.requests import run_requests
+from samplerkit.device.transfer import copy_into
 from samplerkit.host.row import run_rows
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def as_float32(logits: Tensor) -> Iterator[Tensor]:
             # A live token must not overflow into a masked one.
             largest = torch.finfo(logits.dtype).max
             work = work.clamp(-largest, largest).where(work.isfinite(), work)
-        logits.copy_(work)
+        copy_into(logits, work)
 
 
 def _check(

@@ -1,6 +1,7 @@
 """The `samplerkit` command."""
 
 import sys
+import warnings
 
 import typer
 
@@ -25,6 +26,7 @@ def make_app() -> typer.Typer:
 
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         make_app()()
     except SettingsError as error:

@@ -14,7 +14,8 @@ from torch import Tensor
 from samplerkit.device import launches
 from samplerkit.device.batch import Batch
 from samplerkit.device.rows import Hits, Rows
-from samplerkit.device.table import LAYOUT_WIDTH, LENGTH, SLOT, START, Table, upload
+from samplerkit.device.table import LAYOUT_WIDTH, LENGTH, SLOT, START, Table
+from samplerkit.device.transfer import upload
 from samplerkit.history import EMPTY
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ def run_requests(
             else upload(requests[row].chain.reader.read(history).copy(), logits.device)
             for row, history in needed.items()
         ]
-        tokens = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
+        tokens = parts[0] if len(parts) == 1 and parts[0].is_contiguous() else torch.cat(parts)
         layout[[*needed], START] = np.cumsum([0, *map(len, parts[:-1])])
 
     table = Table(

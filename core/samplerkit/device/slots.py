@@ -14,7 +14,8 @@ from samplerkit.chain import Chain
 from samplerkit.device import launches
 from samplerkit.device.batch import CHUNK_BYTES_PER_LOGIT, CHUNK_LOGITS, Batch
 from samplerkit.device.rows import Rows
-from samplerkit.device.table import LAYOUT_WIDTH, Table, upload
+from samplerkit.device.table import LAYOUT_WIDTH, Table
+from samplerkit.device.transfer import copy_into, upload
 from samplerkit.dispatch import as_float32
 from samplerkit.slots import Seat, Slots, StepRows
 from samplerkit.warmup import EVERY_KERNEL
@@ -75,7 +76,7 @@ class SlotMemory:
             self._log_p_positions.select(0, slot).fill_(_NEVER)
         else:
             for own, saved in zip(self._of(slot), parked, strict=True):
-                own.copy_(saved)
+                copy_into(own, saved)
 
     def _of(self, slot: int) -> list[Tensor]:
         tables = (self._states, self._state_positions, self._log_p, self._log_p_positions)
@@ -154,7 +155,7 @@ class DeviceSlots(Slots[ParkedState]):
             if (seat := self._seats[slot]) is not None and seat.holes is not None:
                 prompt = self._tokens.select(0, slot).narrow(0, 0, len(seat.holes))
                 prompt = prompt.masked_fill(upload(seat.holes, self._device), -1)
-                self.mirror.select(0, slot).narrow(0, 0, len(prompt)).copy_(prompt)
+                copy_into(self.mirror.select(0, slot).narrow(0, 0, len(prompt)), prompt)
                 self._mirrored.select(0, slot).fill_(len(prompt))
         self._arrivals.clear()
 

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from samplerkit.device.transfer import upload
 from samplerkit.settings import Settings
 from samplerkit.steps import STEPS, Step
 from samplerkit.token_rules import NO_RULES
@@ -83,14 +83,6 @@ def column(records: Tensor, name: str) -> Tensor:
     """One setting of these records, as [records, 1]."""
     words = records.view(torch.float32) if _TYPES.get(name) is float else records
     return words.narrow(1, COLUMN[name], 1)
-
-
-def upload(array: NDArray[Any], device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    # A copy from pageable memory can wait for the stream.
-    if device.type == "cuda" and torch.cuda.is_available():
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def _record(chain: Chain | None, fuse: bool) -> Ids:

@@ -35,8 +35,8 @@ class NoRepeatNgram(HistoryStep):
     def scatter(self, logits: Tensor, hits: Hits) -> None:
         flat, old = logits.view(-1), logits.take(hits.places)
         flat.index_fill_(0, hits.places, -math.inf)
-        emptied = (logits.amax(1) == -math.inf).take(hits.rows)
-        flat.scatter_(0, hits.places, old.masked_fill(~emptied, -math.inf))
+        others_live = (logits.amax(1) != -math.inf).take(hits.rows)
+        flat.scatter_(0, hits.places, old.masked_fill(others_live, -math.inf))
 
     def apply_to_row(self, row: Row) -> None:
         logits = row.edit()

@@ -26,8 +26,8 @@ class Xtc(LogitsStep):
         likely = rows.live & (rows.logits >= rows.logit_of(rows.setting("xtc_threshold").log()))
         gone = rows.logits > rows.logits.where(likely, math.inf).amin(1, keepdim=True)
         fires = rows.uniform() < rows.setting("xtc_probability")
-        fires &= ~(gone & rows.protected()).any(1, keepdim=True)
-        fires &= (rows.live & ~gone).sum(1, keepdim=True) >= rows.setting("min_keep")
+        fires &= (gone & rows.protected()).any(1, keepdim=True).logical_not()
+        fires &= (rows.live ^ gone).sum(1, keepdim=True) >= rows.setting("min_keep")
         return rows.logits.masked_fill(gone & fires, -math.inf)
 
     def apply_to_row(self, row: Row) -> None:

@@ -1,0 +1,39 @@
+"""CUDA tensors with no GPU. They raise on `.item()`, data-dependent shapes and mixed devices."""
+
+from contextlib import contextmanager
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+NOT_A_LAUNCH = ("empty", "new_empty", "lift_fresh", "detach", "device")
+
+
+class Recorder(TorchDispatchMode):
+    """Notes each operator that gives the GPU work, and the bytes that it newly allocates."""
+
+    def __init__(self):
+        super().__init__()
+        self.launches, self.allocated, self.copies_to_host = [], 0, 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        inputs, outputs = (
+            [t for t in tree_leaves(tree) if isinstance(t, torch.Tensor)] for tree in (args, result)
+        )
+        name = operator.overloadpacket.__name__
+        same_memory = any(r is t or r._base is t for r in outputs for t in inputs)
+        is_view = operator.is_view and (same_memory or name != "to")
+        if any(t.device.type == "cuda" for t in inputs + outputs) and not is_view:
+            self.copies_to_host += sum(t.device.type == "cpu" for t in outputs)
+            self.allocated += 0 if same_memory else sum(t.nbytes for t in outputs)
+            self.launches += [] if name in NOT_A_LAUNCH else [name]
+        return result
+
+
+@contextmanager
+def fake_cuda():
+    # The tables are built on the host for real, and only then copied.
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        yield torch.device("cuda:0")

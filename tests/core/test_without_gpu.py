@@ -1,0 +1,134 @@
+"""What can be shown of the GPU path without a GPU. Its results are checked in the interpreter."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from samplerkit import Chain, apply
+from samplerkit.device.slots import DeviceSlots
+from samplerkit.slots import Seat, StepRows
+from tests.core.fake_cuda import Recorder, fake_cuda
+from tests.core.strategies import STATEFUL, STATELESS, choose
+from tests.support.definitions import DEFAULT_ORDER
+from tests.support.environment import ROOT
+
+VOCAB = 1000
+POPULAR = {
+    "dry_multiplier": 0.8,
+    "min_p": 0.05,
+    "xtc_probability": 0.5,
+    "temperature": 1.2,
+    "temperature_last": True,
+}
+
+
+def every_step(rows):
+    rng, everything = random.Random(0), {}
+    for choices in STATELESS:
+        everything |= choose(rng, choices)
+    return [Chain(everything | choose(rng, STATEFUL[row % 2])) for row in range(rows)]
+
+
+def record_apply(chains, length=100, history="table", dtype=torch.float32):
+    with fake_cuda() as device:
+        logits = torch.zeros((len(chains), VOCAB), dtype=dtype, device=device)
+        histories = torch.zeros((len(chains), length), dtype=torch.int64, device=device)
+        if history != "table":
+            histories = histories.unbind() if history == "rows" else [[0] * length] * len(chains)
+        with Recorder() as recorder:
+            apply(logits, histories, chains, inplace=True)
+    assert recorder.copies_to_host == 0
+    return recorder
+
+
+def record_slots(chains, length=100):
+    with fake_cuda() as device:
+        tokens = torch.zeros((len(chains), length), dtype=torch.int32, device=device)
+        ints = torch.zeros(len(chains), dtype=torch.int32, device=device)
+        slots = DeviceSlots(tokens, ints, tokens.clone(), VOCAB, 0, stateful=True)
+        for slot, chain in [*enumerate(chains), (1, chains[0])]:
+            slots.seat(slot, Seat(chain, str(id(chain)), holes=np.ones(3, bool)))
+        logits = torch.zeros((len(chains), VOCAB), device=device)
+        rows = StepRows(np.arange(len(chains)), ints.long(), ints.long(), ints, ints)
+        slots.apply(logits, rows)
+        with Recorder() as recorder:
+            slots.apply(logits, rows)
+    assert recorder.copies_to_host == 0
+    return recorder
+
+
+def test_fake_tensors_catch_what_they_should():
+    with fake_cuda() as device:
+        tensor = torch.zeros(3, device=device)
+        for fault in (lambda: tensor.sum().item(), tensor.nonzero, lambda: tensor + torch.ones(3)):
+            with pytest.raises(RuntimeError):
+                fault()
+        with Recorder() as recorder:
+            tensor.cpu()
+    assert recorder.copies_to_host == 1
+
+
+@pytest.mark.parametrize("history", ["table", "rows", "host"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_no_step_waits_for_the_gpu_or_launches_per_row(history, dtype):
+    def second_step(rows):
+        chains = every_step(rows)
+        record_apply(chains, 99, history, dtype)
+        return record_apply(chains, 100, history, dtype).launches
+
+    assert second_step(4) == second_step(24)
+
+
+def test_nor_does_one_in_the_slot_table():
+    assert record_slots(every_step(4)).launches == record_slots(every_step(24)).launches
+
+
+def test_different_orders_share_their_launches():
+    rng = random.Random(0)
+    settings = POPULAR | {"top_k": 9, "top_p": 0.9, "temperature_last": False}
+    chains = [Chain(settings | {"order": rng.sample(DEFAULT_ORDER, 15)}) for _ in range(100)]
+    assert record_slots(chains).launches == ["mirror_rows", "history", "fused", "history", "fused"]
+
+
+@pytest.mark.parametrize("rows", [2, 300])
+def test_the_popular_chain_takes_few_launches_and_no_memory_for_its_history(rows):
+    chains = [Chain(POPULAR) for _ in range(rows)]
+    assert record_slots(chains).launches == ["mirror_rows", "history", "fused"]
+    for history in ("table", "rows", "host"):
+        assert 2 <= len(record_apply(chains, history=history).launches) <= 6
+    for record in (record_slots, record_apply):
+        assert record(chains, 100).allocated == record(chains, 100_000).allocated
+
+
+def test_a_plain_threshold_sorts_nothing_even_without_triton(monkeypatch):
+    monkeypatch.setattr("samplerkit.device.launches.has_triton", lambda _: False)
+    cuts = {"top_n_sigma": 1, "epsilon_cutoff": 1, "eta_cutoff": 1, "top_a": 0.1, "min_keep": 2}
+    sorted_sizes = []
+
+    class SortWatcher(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if "sort" in function.__name__:
+                sorted_sizes.append(args[0].shape[-1])
+            return function(*args, **kwargs or {})
+
+    with SortWatcher():
+        record_apply([Chain(POPULAR | cuts)], history="host")
+        assert VOCAB not in sorted_sizes
+        record_apply([Chain({"top_p": 0.9})], history="host")
+        assert VOCAB in sorted_sizes
+
+
+@pytest.mark.parametrize("target", ["cuda 80 32", "cuda 90 32", "hip gfx942 64"])
+def test_the_kernels_compile_at_start_and_never_again(target):
+    command = [sys.executable, "-m", "tests.core.compile_for_gpu", *target.split()]
+    environment = os.environ | {"TRITON_INTERPRET": "0"}
+    binaries = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+    assert [len(sizes) for sizes in binaries["at start"].values()] == [1] * 5
+    assert all(size > 1000 for (size,) in binaries["at start"].values())
+    assert binaries["after serving"] == binaries["at start"]
