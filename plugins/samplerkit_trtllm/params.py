@@ -5,7 +5,7 @@ from typing import Any
 
 from samplerkit import Settings, SettingsError
 from samplerkit.handover import Division, Native, divide
-from samplerkit.spelling import is_setting
+from samplerkit.serving import is_setting
 from samplerkit.versions import within
 from samplerkit_patches.trtllm.executor import samples_in_forward
 from samplerkit_trtllm.processor import LogitsProcessor

@@ -10,8 +10,7 @@ from typing import Any
 
 from samplerkit import Settings, SettingsError
 from samplerkit.handover import NEUTRAL
-from samplerkit.serving import load_defaults, pick, resolve
-from samplerkit.spelling import is_setting
+from samplerkit.serving import is_setting, load_defaults, pick, resolve
 from samplerkit_trtllm.params import attach, engine_fields, sampling_params, share_out
 
 ROUTES = ("/v1/completions", "/v1/chat/completions")
