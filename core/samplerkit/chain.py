@@ -14,7 +14,7 @@ from samplerkit.errors import SettingsError
 from samplerkit.history import HistoryReader
 from samplerkit.randomness import key_of, private_seed
 from samplerkit.settings import Settings
-from samplerkit.steps import HistoryStep, active_steps
+from samplerkit.steps import active_steps
 from samplerkit.token_rules import DEFAULT_BREAKERS, NO_RULES, compile_rules
 from samplerkit.trail import Trail
 from samplerkit.vocabulary import Vocabulary
@@ -48,7 +48,7 @@ class Chain:
         self.key = key_of(seed)
         self.prompt_length = int(prompt_length)
         self.stateful = any(step.stateful for step in self.steps)
-        self.reads_history = self.stateful or any(isinstance(s, HistoryStep) for s in self.steps)
+        self.reads_history = self.stateful or any(step.reads_history for step in self.steps)
         self.reader = HistoryReader()
         self.trail = Trail()
         self.records: dict[bool, Ids] = {}

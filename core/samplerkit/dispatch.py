@@ -38,7 +38,7 @@ def apply(
         return logits
 
     if logits.is_cpu and logits.dtype is torch.float32 and logits.stride(1) == 1:
-        run_rows(logits.detach().numpy(), histories, chains)
+        run_rows(logits.numpy(force=True), histories, chains)
         return logits
     with as_float32(logits) as work:
         if work.is_cpu:

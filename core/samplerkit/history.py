@@ -20,7 +20,7 @@ class HistoryReader:
     def read(self, history: History) -> Ids:
         if isinstance(history, list):
             return self._read_list(history)
-        array = history.cpu().numpy() if hasattr(history, "cpu") else np.asarray(history)
+        array = history.numpy(force=True) if hasattr(history, "numpy") else np.asarray(history)
         if array.ndim != 1 or (array.dtype.kind not in "iu" and array.size):
             raise ValueError("a history should be a one-dimensional sequence of integer ids")
         return np.ascontiguousarray(array, None if array.dtype in _KERNEL_TYPES else np.int64)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from samplerkit import host
 from samplerkit.arrays import History
 from samplerkit.chain import Chain
 from samplerkit.host.row import Row
@@ -23,15 +24,15 @@ def trace(logits: Tensor, history: History, chain: Chain) -> list[tuple[str, Ten
 
 def dry_matches(history: History, chain: Chain, vocab_size: int) -> dict[int, tuple[int, int]]:
     """For each token that DRY penalises: the match's length, and where the token followed it."""
-    from samplerkit.host.history_kernels import dry_repeats
-
     settings = chain.settings
     if not settings.dry_multiplier:
         return {}
     ids = chain.reader.read(history)
     start = HistoryStep.window_start(len(ids), chain, settings.dry_range)
     allowed = settings.dry_allowed_length
-    found = dry_repeats(ids[start:], chain.rules, vocab_size, allowed, allowed + MAX_EXPONENT)
+    found = host.history_kernels.dry_repeats(
+        ids[start:], chain.rules, vocab_size, allowed, allowed + MAX_EXPONENT
+    )
     matches = {}
     for token, length in zip(found[0].tolist(), found[1].tolist(), strict=True):
         places = reversed(np.flatnonzero(ids == token).tolist())

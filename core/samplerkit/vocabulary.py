@@ -52,13 +52,14 @@ class Vocabulary:
             if not len(starts):
                 break
             starts = starts[self._characters[starts + offset] == character]
-        return self._owners[starts]
+        tokens: Ids = self._owners[starts]
+        return tokens
 
     def ending_with(self, text: str) -> range:
         """The ranks of the tokens whose text ends with `text`."""
 
         def backwards(token: Any) -> str:
-            return self.texts[token][::-1]
+            return self.texts[int(token)][::-1]
 
         first = bisect_left(self.by_ending, text[::-1], key=backwards)
         end = bisect_left(self.by_ending, text[::-1] + "\U0010ffff", first, key=backwards)

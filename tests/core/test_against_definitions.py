@@ -75,8 +75,8 @@ def test_the_caps_on_a_long_loop(run, base, penalty):
 @given(generators)
 def test_dry_across_the_host_kernels_blocks(rng):
     request = choose(rng, DRY) | {"dry_range": 0}
-    history = [rng.randrange(3) for _ in range(rng.choice([2047, 2049, 2050, 4200]))]
-    start = rng.choice([0, len(history) - 2058, len(history) - 2062])
+    history = [rng.randrange(3) for _ in range(rng.choice([700, 770, 771, 1500]))]
+    start = rng.choice([0, len(history) - 266, len(history) - 524])
     history[-12:] = history[max(start, 0) :][:12]
     assert_same(run_row(apply, request, [0] * 5, history), define(request, [0] * 5, history))
 
@@ -85,7 +85,7 @@ def test_dry_across_the_host_kernels_blocks(rng):
 @given(generators)
 def test_the_host_shortcuts_for_long_rows(rng):
     """A long row is cut by columns and by bisection, which the small rows above never reach."""
-    size, request = rng.choice([2001, 4000, 6500]), random_settings(rng)
+    size, request = rng.choice([2017, 4032, 6500]), random_settings(rng)
     generator = torch.Generator().manual_seed(rng.randrange(99))
     logits = -rng.choice([1, 2]) * (torch.randperm(size, generator=generator) + 1.0).log()
     logits = logits.bfloat16().float() if rng.random() < 0.3 else logits

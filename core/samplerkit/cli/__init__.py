@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 
 import typer
 
@@ -20,7 +21,8 @@ def make_app() -> typer.Typer:
         # A traceback's local variables could show an API key.
         pretty_exceptions_enable=False,
     )
-    for command in [*commands(), preset, check, doctor]:
+    own: list[Callable[..., None]] = [preset, check, doctor]
+    for command in [*commands(), *own]:
         app.command()(command)
     return app
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -31,7 +32,7 @@ def preset(
     loaded = read_preset(file)
     values = loaded.settings.model_dump(mode="json")
 
-    def listed(names: list[str]) -> str:
+    def listed(names: Iterable[str]) -> str:
         return "  ".join(f"{name}={json.dumps(values[name], ensure_ascii=False)}" for name in names)
 
     if as_json:

@@ -4,7 +4,6 @@ One program handles a row. It first notes what it finds in `marks`, a word per t
 takes each note back with an exchange: one lane wins each token, and the marks end up zero again.
 """
 
-import triton
 import triton.language as tl
 
 from samplerkit import token_rules
@@ -15,6 +14,8 @@ from samplerkit.device.records import (
     START,
     column,
     in_bit_set,
+    jit,
+    kernel,
     load_float,
     record_of,
     stage_column,
@@ -45,11 +46,10 @@ _INFINITY = tl.constexpr(float("inf"))
 _SEEN = tl.constexpr(1 << 30)
 _SMALL_BLOCK = tl.constexpr(256)
 
-# Triton would otherwise compile again when one of these is 1, a multiple of 16 or unaligned.
-_kernel = triton.jit(do_not_specialize=["tokens", "layout", "records", "rules", "rows", "stage"])
+_kernel = kernel("tokens", "layout", "records", "rules", "rows", "stage")
 
 
-@triton.jit
+@jit
 def _window(
     tokens: tl.tensor, layout: tl.tensor, record: tl.tensor, row: tl.tensor, reach: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
@@ -60,12 +60,12 @@ def _window(
     return tokens + tl.load(layout + row * LAYOUT_WIDTH + START) + first, length - first, first
 
 
-@triton.jit
+@jit
 def _any(flags: tl.tensor) -> tl.tensor:
     return tl.max(flags.to(tl.int32), 0) > 0
 
 
-@triton.jit
+@jit
 def _mark_repeats(
     history: tl.tensor,
     size: tl.tensor,
@@ -93,7 +93,7 @@ def _mark_repeats(
     tl.debug_barrier()
 
 
-@triton.jit
+@jit
 def _sequence_ends_at(history: tl.tensor, end: tl.tensor, rules: tl.tensor) -> tl.tensor:
     count, head_count = tl.load(rules + 1), tl.load(rules + 2)
     entries = rules + HEADER + 2 * tl.load(rules)
@@ -128,7 +128,7 @@ def _sequence_ends_at(history: tl.tensor, end: tl.tensor, rules: tl.tensor) -> t
     return found > 0
 
 
-@triton.jit
+@jit
 def _length_without_breakers(
     history: tl.tensor, size: tl.tensor, longest: tl.tensor, rules: tl.tensor, vocab_size: tl.tensor
 ) -> tl.tensor:
@@ -238,7 +238,7 @@ def penalties_kernel(
             tl.debug_barrier()
 
 
-@triton.jit
+@jit
 def _within_bounds(values: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(values, -_LARGEST_LOGIT), _LARGEST_LOGIT)
 

@@ -1,6 +1,5 @@
 """The fused Triton kernel: a program per row runs that row's cuts and temperature in its order."""
 
-import triton
 import triton.language as tl
 
 from samplerkit import randomness
@@ -17,7 +16,15 @@ from samplerkit.device.logits_passes import (
     statistics,
     sum_of_squares,
 )
-from samplerkit.device.records import LAYOUT_WIDTH, LENGTH, column, load_float, record_of
+from samplerkit.device.records import (
+    LAYOUT_WIDTH,
+    LENGTH,
+    column,
+    jit,
+    kernel,
+    load_float,
+    record_of,
+)
 from samplerkit.steps import STEP_NAMES, base, epsilon, temperature
 
 
@@ -50,20 +57,20 @@ _SMALLEST_TEMPERATURE = tl.constexpr(temperature.SMALLEST_TEMPERATURE)
 _MULTIPLIER_0, _MULTIPLIER_1 = map(tl.constexpr, randomness.MULTIPLIERS)
 
 
-@triton.jit
+@jit
 def _mix(word: tl.tensor) -> tl.tensor:
     word = (word ^ (word >> 16)) * _MULTIPLIER_0
     word = (word ^ (word >> 13)) * _MULTIPLIER_1
     return word ^ (word >> 16)
 
 
-@triton.jit
+@jit
 def _uniform(record: tl.tensor, position: tl.tensor) -> tl.tensor:
     low, high = tl.load(record + _KEY_LOW).to(tl.uint32), tl.load(record + _KEY_HIGH).to(tl.uint32)
     return (_mix(_mix(position.to(tl.uint32) ^ low) ^ high) >> 8).to(tl.float32) * (1 / 16777216)
 
 
-@triton.jit
+@jit
 def _temperature(
     line: tl.tensor, size: tl.tensor, best: tl.tensor, record: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
@@ -83,7 +90,7 @@ def _temperature(
     return best
 
 
-@triton.jit
+@jit
 def _xtc(
     line: tl.tensor,
     size: tl.tensor,
@@ -105,7 +112,7 @@ def _xtc(
     return best
 
 
-@triton.jit
+@jit
 def _cut(
     line: tl.tensor,
     size: tl.tensor,
@@ -148,8 +155,7 @@ def _cut(
     return keep_between(line, size, best, centre, floor, INFINITY, BLOCK)
 
 
-# Triton would otherwise compile again when one of these is 1, a multiple of 16 or unaligned.
-@triton.jit(do_not_specialize=["layout", "records", "rules", "stage"])
+@kernel("layout", "records", "rules", "stage")
 def fused_kernel(
     logits: tl.tensor,
     layout: tl.tensor,

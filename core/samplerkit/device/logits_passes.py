@@ -1,16 +1,15 @@
 """Triton functions that each make one pass over a row of logits, or a search of such passes."""
 
-import triton
 import triton.language as tl
 
-from samplerkit.device.records import HEADER, in_bit_set
+from samplerkit.device.records import HEADER, in_bit_set, jit
 from samplerkit.steps import smoothing
 
 INFINITY = tl.constexpr(float("inf"))
 _WIDEST_GAP = tl.constexpr(smoothing.WIDEST_GAP)
 
 
-@triton.jit
+@jit
 def _load(
     line: tl.tensor, start: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
@@ -18,13 +17,13 @@ def _load(
     return at, tl.load(line + at, mask=at < size, other=-INFINITY)
 
 
-@triton.jit
+@jit
 def _score(values: tl.tensor, best: tl.tensor, centre: tl.tensor) -> tl.tensor:
     """What a cut ranks by: nearness to best + centre, or with an infinite centre the value."""
     return tl.where(centre < INFINITY, -tl.abs(values - best - centre), values)
 
 
-@triton.jit
+@jit
 def find_best(line: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     peaks = tl.full([BLOCK], -INFINITY, tl.float32)
     for start in range(0, size, BLOCK):
@@ -33,7 +32,7 @@ def find_best(line: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> tl.tenso
     return tl.max(peaks, 0)
 
 
-@triton.jit
+@jit
 def statistics(
     line: tl.tensor, size: tl.tensor, best: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
@@ -55,7 +54,7 @@ def statistics(
     return total, tl.log(total) - tl.sum(moments, 0) / total, count, tl.sum(gaps, 0) / count
 
 
-@triton.jit
+@jit
 def sum_of_squares(
     line: tl.tensor, size: tl.tensor, best: tl.tensor, mean_gap: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
@@ -67,7 +66,7 @@ def sum_of_squares(
     return tl.sum(squares, 0)
 
 
-@triton.jit
+@jit
 def _split(
     line: tl.tensor,
     size: tl.tensor,
@@ -94,7 +93,7 @@ def _split(
     return tl.sum(amounts, 0), tl.min(above, 0), tl.max(below, 0)
 
 
-@triton.jit
+@jit
 def crossing(
     line: tl.tensor,
     size: tl.tensor,
@@ -123,7 +122,7 @@ def crossing(
     return low
 
 
-@triton.jit
+@jit
 def keep_between(
     line: tl.tensor,
     size: tl.tensor,
@@ -145,7 +144,7 @@ def keep_between(
     return tl.max(peaks, 0)
 
 
-@triton.jit
+@jit
 def divide(
     line: tl.tensor, size: tl.tensor, shift: tl.tensor, divisor: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
@@ -160,7 +159,7 @@ def divide(
     return tl.max(peaks, 0)
 
 
-@triton.jit
+@jit
 def bend(
     line: tl.tensor,
     size: tl.tensor,
@@ -177,7 +176,7 @@ def bend(
     tl.debug_barrier()
 
 
-@triton.jit
+@jit
 def least_likely(
     line: tl.tensor, size: tl.tensor, floor: tl.tensor, rules: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
@@ -194,7 +193,7 @@ def least_likely(
     return tl.min(least, 0), tl.max(protected, 0)
 
 
-@triton.jit
+@jit
 def count_up_to(
     line: tl.tensor, size: tl.tensor, ceiling: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:

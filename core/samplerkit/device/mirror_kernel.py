@@ -1,16 +1,14 @@
 """The Triton kernel that brings the mirrored histories up to date and lays out a step's rows."""
 
-import triton
 import triton.language as tl
 
 from samplerkit.device import table
-from samplerkit.device.records import LAYOUT_WIDTH, LENGTH, SLOT, START
+from samplerkit.device.records import LAYOUT_WIDTH, LENGTH, SLOT, START, kernel
 
 _WIDTH, _SEQUENCE = tl.constexpr(table.WIDTH), tl.constexpr(table.SEQUENCE)
 
 
-# An engine that works in chunks passes slices, whose alignment must not cause a compilation.
-@triton.jit(do_not_specialize=["records", "slots", "positions", "input_ids", "draft_numbers"])
+@kernel("records", "slots", "positions", "input_ids", "draft_numbers")
 def mirror_kernel(
     layout: tl.tensor,
     mirror: tl.tensor,

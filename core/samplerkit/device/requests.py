@@ -42,7 +42,7 @@ class RequestBatch(Batch):
     def run_history_step(self, step: HistoryStep, stage: int) -> None:
         logits, table = self.logits, self.table
         if self.tokens is not None:
-            marks = launches.new_marks(*logits.shape, logits.device)
+            marks = launches.new_marks(len(logits), logits.shape[1], logits.device)
             launches.history(
                 logits, marks, self.tokens, self.layout, table.records, table.rules, stage
             )

@@ -149,7 +149,9 @@ class DeviceSlots(Slots[ParkedState]):
             SlotBatch(work, self._table, layout, self).run(rows.present, self._rows_per_slot)
 
     def _admit_arrivals(self) -> None:
-        self._table = Table([seat and seat.chain for seat in self._seats], self._device, fuse=True)
+        self._table = Table(
+            [seat.chain if seat else None for seat in self._seats], self._device, fuse=True
+        )
         self._mirrored.index_fill_(0, upload(np.array([*self._arrivals]), self._device), 0)
         for slot in self._arrivals:
             if (seat := self._seats[slot]) is not None and seat.holes is not None:

@@ -12,7 +12,7 @@ from samplerkit.steps.dry import MAX_EXPONENT, MAX_PENALTY
 from samplerkit.steps.penalties import LARGEST_LOGIT
 from samplerkit.token_rules import HEADER, SEQUENCE
 
-_BLOCK = 2048
+_BLOCK = 256
 
 
 def _for_histories(*rest: Any) -> Iterator[tuple[Any, ...]]:
@@ -51,59 +51,59 @@ def find_repeats(history: Ids, shortest: int, longest: int, vocab_size: int) -> 
     """The tokens that followed an earlier copy of the history's end, and each one's longest copy.
 
     This is the Z-algorithm on the reversed history, so it is linear whatever the text. It runs
-    only where a vectorised pass finds the last two tokens again.
+    only in the blocks where a vectorised pass finds the last two tokens again.
     """
     size = len(history)
     if size <= shortest:
         return np.empty(0, np.int64), np.empty(0, np.int64)
     second = min(shortest, 2) - 1
     newest, before = history[size - 1], history[size - 1 - second]
-    flags = np.empty(_BLOCK, np.uint8)
-    words = flags.view(np.uint64)
     own = np.zeros(longest, np.int64)
-    lengths = np.zeros(0, np.int16)
-    tokens = np.empty(0, np.int32)
+    tokens = np.empty(min(size, vocab_size), np.int32)
+    lengths = np.empty_like(tokens)
+    # Each token's place in those two. It needs no clearing, since they confirm a right entry.
+    places = np.empty(vocab_size, np.uint32)
     found = left = right = 0
+    # The latest token whose copy cannot get longer. In a loop, it follows every further copy.
+    settled = history.dtype.type(-1)
 
     # A copy that ends at `end` is followed by history[end + 1].
     for stop in range(size - 1, second, -_BLOCK):
         start = max(stop - _BLOCK, second)
-        ends, earlier = history[start:stop], history[start - second : stop - second]
-        flags[len(ends) :] = 0
-        for i in range(len(ends)):
-            flags[i] = (ends[i] == newest) & (earlier[i] == before)
-        for word in range((len(ends) - 1) >> 3, -1, -1):
-            if not words[word]:
+        if size - stop >= longest:
+            candidates = 0
+            # Unsigned, or each index would be checked for being negative.
+            for at in range(np.uint64(start), np.uint64(stop)):
+                same = (history[at] == newest) & (history[at - np.uint64(second)] == before)
+                candidates += same & (history[at + np.uint64(1)] != settled)
+            if not candidates:
                 continue
-            if not len(lengths):
-                lengths = np.zeros(vocab_size, np.int16)
-                tokens = np.empty(min(size, vocab_size), np.int32)
-            for i in range(8 * word + 7, 8 * word - 1, -1):
-                if not flags[i]:
-                    continue
-                end = start + i
-                shift, token = size - 1 - end, history[end + 1]
-                wanted = 0 <= token < vocab_size and lengths[token] < longest
-                if shift >= longest and not wanted:
-                    continue
-                length = min(own[shift - left], right - shift) if shift < right else 0
-                limit = min(longest, end + 1)
-                while length < limit and history[end - length] == history[size - 1 - length]:
-                    length += 1
-                if shift < longest:
-                    own[shift] = length
-                if shift + length > right:
-                    left, right = shift, shift + length
-                if wanted and length >= shortest and length > lengths[token]:
-                    if not lengths[token]:
-                        tokens[found] = token
-                        found += 1
-                    lengths[token] = length
+        for end in range(stop - 1, start - 1, -1):
+            if history[np.uint64(end)] != newest or history[end - second] != before:
+                continue
+            shift, token = size - 1 - end, history[end + 1]
+            wanted = 0 <= token < vocab_size
+            place = np.int64(places[token]) if wanted else found
+            if place >= found or tokens[place] != token:
+                place = found
+            known = lengths[place] if place < found else 0
+            wanted &= known < longest
+            if shift >= longest and not wanted:
+                continue
+            length = min(own[shift - left], right - shift) if shift < right else 0
+            limit = min(longest, end + 1)
+            while length < limit and history[end - length] == history[size - 1 - length]:
+                length += 1
+            if shift < longest:
+                own[shift] = length
+            if shift + length > right:
+                left, right = shift, shift + length
+            if wanted and length >= shortest and length > known:
+                places[token], tokens[place], lengths[place] = place, token, length
+                found += place == found
+                settled = token if length == longest else settled
 
-    result = np.empty((2, found), np.int64)
-    for i in range(found):
-        result[0, i], result[1, i] = tokens[i], lengths[tokens[i]]
-    return result[0], result[1]
+    return tokens[:found].astype(np.int64), lengths[:found].astype(np.int64)
 
 
 @kernel(*_for_histories(IDS32, INT, INT, INT))
@@ -143,6 +143,15 @@ def dry_penalties(
     for i in range(len(tokens)):
         amounts[i] = min(multiplier * base ** (lengths[i] - allowed), MAX_PENALTY)
     return tokens, amounts
+
+
+@kernel(*_for_histories(IDS32, LOGITS, FLOAT, FLOAT, INT))
+def subtract_dry_penalties(
+    history: Ids, rules: Ids, logits: Floats, multiplier: float, base: float, allowed: int
+) -> None:
+    tokens, amounts = dry_penalties(history, rules, len(logits), multiplier, base, allowed)
+    for i in range(len(tokens)):
+        logits[tokens[i]] -= amounts[i]
 
 
 @kernel(*_for_histories(INT, INT))

@@ -4,9 +4,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# A float to the caller, and a float32 within a kernel.
+Real = float | np.float32
 
 INT = types.int64
 FLOAT = types.float64
@@ -37,3 +42,36 @@ def kernel(*signatures: tuple[Any, ...], exact: bool = False) -> Callable[[Funct
 
 def inline(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def _select(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return FLOAT32(types.boolean, FLOAT32, FLOAT32), emit
+
+
+def _smaller(_: Any, one: Any, other: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()] * 2)
+        minimum = builder.module.declare_intrinsic("llvm.minnum", [ir.FloatType()], kind)
+        return builder.call(minimum, arguments)
+
+    return FLOAT32(FLOAT32, FLOAT32), emit
+
+
+def _power_of_two(_: Any, exponent: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(32)
+        biased = builder.add(builder.fptosi(arguments[0], word), word(127))
+        return builder.bitcast(builder.shl(biased, word(23)), ir.FloatType())
+
+    return FLOAT32(FLOAT32), emit
+
+
+# A choice without a branch, which would keep a loop from being vectorised.
+select: Callable[[Any, Any, Any], np.float32] = intrinsic(_select)
+# For masking in place: LLVM would turn a `select` there into masked stores, six times slower.
+smaller: Callable[[Any, Any], np.float32] = intrinsic(_smaller)
+# For a whole exponent from -126 to 127.
+power_of_two: Callable[[Any], np.float32] = intrinsic(_power_of_two)

@@ -5,7 +5,20 @@ import math
 import numpy as np
 
 from samplerkit.arrays import Floats, Ids
-from samplerkit.host.jit import FLOAT, FLOAT32, IDS32, INDICES, INT, LOGITS, inline, kernel
+from samplerkit.host.jit import (
+    FLOAT,
+    FLOAT32,
+    IDS32,
+    INDICES,
+    INT,
+    LOGITS,
+    Real,
+    inline,
+    kernel,
+    power_of_two,
+    select,
+    smaller,
+)
 from samplerkit.steps.base import SLACK
 from samplerkit.steps.smoothing import WIDEST_GAP
 from samplerkit.token_rules import HEADER
@@ -13,7 +26,7 @@ from samplerkit.token_rules import HEADER
 # A long row is read as a table of this width. One vectorised pass gives each column's best
 # value, and a cut then looks only into the few columns that reach it. The width is no power of
 # two, which would put a whole column into one cache set.
-COLUMNS = 2000
+COLUMNS = 2016
 # With more columns than this, masking the row is faster than collecting the survivors.
 FEW_COLUMNS = 250
 # Sums are float32 within a block, for speed, and float64 across blocks, for precision.
@@ -28,57 +41,94 @@ _C1, _C2, _C3, _C4, _C5, _C6 = (f32(math.log(2) ** n / math.factorial(n)) for n 
 
 
 @inline
-def _weight(gap: np.float32) -> np.float32:
+def _weight(gap: Real) -> np.float32:
     """exp(gap) for a gap up to 0, within 2e-7 near 0. libm's would not vectorise."""
     counts = gap > _NEGLIGIBLE_GAP
-    power = (gap if counts else _ZERO) * _LOG2_E
+    power = select(counts, gap, _ZERO) * _LOG2_E
     whole = np.floor(power + f32(0.5))
     x = power - whole
     series = f32(1) + x * (_C1 + x * (_C2 + x * (_C3 + x * (_C4 + x * (_C5 + x * _C6)))))
-    scale = np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
-    return f32(series * scale) if counts else _ZERO
+    return select(counts, series * power_of_two(whole), _ZERO)
+
+
+@inline
+def _fold(values: Floats, width: int) -> Floats:
+    # Two buffers in turn, because LLVM would update a single one with slow masked stores.
+    peaks, spare = np.full(width, _MASKED), np.empty(width, np.float32)
+    for start in range(0, len(values), width):
+        line = values[start : start + width]
+        for i in range(len(line)):
+            spare[i] = select(line[i] > peaks[i], line[i], peaks[i])
+        for i in range(len(line), width):
+            spare[np.uint64(i)] = peaks[np.uint64(i)]
+        peaks, spare = spare, peaks
+    return peaks
 
 
 @kernel((LOGITS,))
 def column_peaks(values: Floats) -> tuple[Floats, float]:
     """The best value of each column, and of the row."""
-    peaks = np.full(min(len(values), COLUMNS), _MASKED)
-    for start in range(0, len(values), COLUMNS):
-        line = values[start : start + COLUMNS]
-        for i in range(len(line)):
-            peaks[i] = line[i] if line[i] > peaks[i] else peaks[i]
-    best = _MASKED
-    for peak in peaks:
-        best = peak if peak > best else best
+    peaks, best = _fold(values, min(len(values), COLUMNS)), _MASKED
+    for peak in _fold(peaks, 128) if len(peaks) > 128 else peaks:
+        best = select(peak > best, peak, best)
     return peaks, float(best)
 
 
-@kernel((LOGITS, LOGITS, FLOAT32, FLOAT32))
-def collect(values: Floats, peaks: Floats, floor: float, ceiling: float) -> Ids:
-    """The places of the live values within the bounds; or nothing, if there may be many."""
-    columns = np.empty(len(peaks) + 1, np.int64)
+@kernel((LOGITS, LOGITS, FLOAT32))
+def survivors(values: Floats, peaks: Floats, floor: float) -> tuple[Ids, Floats]:
+    """The places and values from `floor` up; or nothing, if there may be many."""
+    columns = np.empty(len(peaks) + 1, np.uint32)
     count = 0
     for column in range(len(peaks)):
-        columns[count] = column
-        count += (peaks[column] >= floor) & (peaks[column] > _MASKED)
-    if count > FEW_COLUMNS and len(values) > COLUMNS:
-        return columns[:0]
+        columns[np.uint64(count)] = column
+        count += peaks[column] >= floor
+    if count > FEW_COLUMNS:
+        count = 0
     places = np.empty(count * (len(values) // COLUMNS + 1), np.int64)
     found = 0
     for start in range(0, len(values), COLUMNS):
-        line = values[start : start + COLUMNS]
         for i in range(count):
-            column = columns[i]
-            if column < len(line) and floor <= line[column] <= ceiling and line[column] > _MASKED:
-                places[found] = start + column
+            place = np.uint64(start + columns[i])
+            if place < len(values) and values[place] >= floor:
+                places[found] = place
                 found += 1
-    return places[:found]
+    return places[:found], values[places[:found]]
 
 
-@kernel((LOGITS, LOGITS, FLOAT32, FLOAT32))
-def mask_outside(values: Floats, scores: Floats, floor: float, ceiling: float) -> None:
+@kernel((LOGITS, INT))
+def kth_largest(values: Floats, k: int) -> float:
+    """For a small k. The k best so far are a heap, whose root few values exceed."""
+    heap, least = np.full(k + 1, _MASKED), _MASKED
+    heap[k] = np.inf
     for i in range(len(values)):
-        values[i] = values[i] if (scores[i] >= floor) & (scores[i] <= ceiling) else _MASKED
+        if values[i] > least:
+            hole, child = 0, 1
+            while child < k:
+                child += heap[np.uint64(child + 1)] < heap[np.uint64(child)]
+                if heap[np.uint64(child)] >= values[i]:
+                    break
+                heap[np.uint64(hole)] = heap[np.uint64(child)]
+                hole, child = child, 2 * child + 1
+            heap[np.uint64(hole)] = values[i]
+            least = heap[0]
+    return float(least)
+
+
+@inline
+def _masked_unless(kept: bool, value: Real) -> np.float32:
+    return smaller(value, select(kept, np.inf, _MASKED))
+
+
+@kernel((LOGITS, FLOAT32, FLOAT32))
+def mask_outside(values: Floats, floor: float, ceiling: float) -> None:
+    for i in range(len(values)):
+        values[i] = _masked_unless((values[i] >= floor) & (values[i] <= ceiling), values[i])
+
+
+@kernel((LOGITS, LOGITS, FLOAT32))
+def mask_low_scores(values: Floats, scores: Floats, floor: float) -> None:
+    for i in range(len(values)):
+        values[i] = _masked_unless(scores[i] >= floor, values[i])
 
 
 @kernel((LOGITS, INDICES, LOGITS))
@@ -90,7 +140,7 @@ def expand(logits: Floats, ids: Ids, values: Floats) -> None:
 
 
 @kernel((LOGITS, FLOAT32))
-def softmax_moments(values: Floats, best: np.float32) -> tuple[float, float]:
+def softmax_moments(values: Floats, best: Real) -> tuple[float, float]:
     """The log of the sum of exp(value - best), and the entropy."""
     total = moment = 0.0
     for start in range(0, len(values), _BLOCK):
@@ -100,7 +150,7 @@ def softmax_moments(values: Floats, best: np.float32) -> tuple[float, float]:
             gap = block[i] - best
             weight = _weight(gap)
             block_total += weight
-            block_moment += weight * (gap if gap > _NEGLIGIBLE_GAP else _ZERO)
+            block_moment += weight * select(gap > _NEGLIGIBLE_GAP, gap, _ZERO)
         total += float(block_total)
         moment += float(block_moment)
     return math.log(total), math.log(total) - moment / total
@@ -120,7 +170,7 @@ def spread(values: Floats, best: float) -> tuple[int, float]:
 
 
 @kernel((LOGITS, FLOAT32, FLOAT32), exact=True)
-def nearness(values: Floats, best: np.float32, centre: np.float32) -> Floats:
+def nearness(values: Floats, best: Real, centre: Real) -> Floats:
     scores = np.empty_like(values)
     for i in range(len(values)):
         scores[i] = -abs(values[i] - best - centre)
@@ -128,24 +178,21 @@ def nearness(values: Floats, best: np.float32, centre: np.float32) -> Floats:
 
 
 @kernel((LOGITS, LOGITS, FLOAT32))
-def _mass_from(scores: Floats, weights: Floats, floor: np.float32) -> tuple[float, int]:
+def _mass_from(scores: Floats, weights: Floats, floor: Real) -> tuple[float, int]:
     mass, count = 0.0, 0
     for start in range(0, len(scores), _BLOCK):
         block, block_weights = scores[start : start + _BLOCK], weights[start : start + _BLOCK]
         block_mass = block_count = _ZERO
         for i in range(len(block)):
-            weight = block_weights[i]
-            block_mass += weight if block[i] >= floor else _ZERO
-            block_count += f32(1) if block[i] >= floor else _ZERO
+            block_mass += select(block[i] >= floor, block_weights[i], _ZERO)
+            block_count += select(block[i] >= floor, 1, _ZERO)
         mass += float(block_mass)
         count += int(block_count)
     return mass, count
 
 
 @kernel((LOGITS, LOGITS, FLOAT32, FLOAT32, FLOAT))
-def crossing(
-    values: Floats, scores: Floats, best: np.float32, top_score: np.float32, share: float
-) -> float:
+def crossing(values: Floats, scores: Floats, best: Real, top_score: Real, share: float) -> float:
     """Going down the scores, the one at which the probability mass reaches `share`.
 
     Bisection narrows the band that holds it, and only that band is sorted.
@@ -176,7 +223,7 @@ def crossing(
         block = scores[start : start + 128]
         inside = _ZERO
         for i in range(len(block)):
-            inside += f32(1) if (block[i] >= low) & (block[i] < high) else _ZERO
+            inside += select((block[i] >= low) & (block[i] < high), 1, _ZERO)
         if inside:
             for i in range(len(block)):
                 if low <= block[i] < high and found < len(band):
@@ -192,19 +239,21 @@ def crossing(
     return float(score)
 
 
-@kernel((LOGITS, FLOAT32, FLOAT32), exact=True)
-def divide(values: Floats, shift: float, temperature: float) -> None:
+@kernel((LOGITS, FLOAT32, FLOAT32, FLOAT32), exact=True)
+def divide(values: Floats, best: float, shift: float, temperature: float) -> float:
+    """Returns the new best value."""
     for i in range(len(values)):
         values[i] = (values[i] - shift) / temperature
+    return (best - shift) / temperature
 
 
 @kernel((LOGITS, FLOAT32, FLOAT32, FLOAT32), exact=True)
 def bend(values: Floats, best: float, factor: float, curve: float) -> None:
     square, cube = f32((3 - curve) / 2), f32((curve - 1) / 2)
     for i in range(len(values)):
-        gap = max(values[i] - best, f32(-WIDEST_GAP))
+        gap = select(values[i] - best > -WIDEST_GAP, values[i] - best, -WIDEST_GAP)
         bent = best - factor * (gap * gap * (square - cube * gap))
-        values[i] = bent if values[i] > _MASKED else values[i]
+        values[i] = _masked_unless(values[i] > _MASKED, bent)
 
 
 @kernel((LOGITS, INDICES, FLOAT32, IDS32, INT))

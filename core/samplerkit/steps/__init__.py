@@ -59,7 +59,7 @@ def active_steps(settings: Settings) -> tuple[Step, ...]:
         if step.name in settings.order:
             rank = settings.order.index(step.name)
         else:
-            rank = -1 if isinstance(step, HistoryStep) else len(STEPS)
+            rank = -1 if step.reads_history else len(STEPS)
         return step.stateful, delayed, rank
 
     return tuple(sorted((step for step in STEPS if step.is_active(settings)), key=place))

@@ -25,6 +25,7 @@ class Step(ABC):
     # The settings that turn it on, and those that matter only once it is on.
     switches: ClassVar[tuple[str, ...]]
     tuning: ClassVar[tuple[str, ...]] = ()
+    reads_history: ClassVar[bool] = False
     stateful: ClassVar[bool] = False
     # Whether the fused Triton kernel has a version of it.
     fused: ClassVar[bool] = False
@@ -55,6 +56,8 @@ class LogitsStep(Step):
 
 class HistoryStep(Step):
     """A step that edits the few tokens which it finds in the history."""
+
+    reads_history = True
 
     @abstractmethod
     def find(self, history: Ids, chain: Chain, vocab_size: int) -> tuple[Ids, Floats]:

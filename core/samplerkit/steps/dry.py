@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from samplerkit import host
 from samplerkit.steps.base import HistoryStep
 
 if TYPE_CHECKING:
@@ -30,10 +31,8 @@ class Dry(HistoryStep):
     )
 
     def find(self, history: Ids, chain: Chain, vocab_size: int) -> tuple[Ids, Floats]:
-        from samplerkit.host.history_kernels import dry_penalties
-
         settings = chain.settings
-        return dry_penalties(
+        return host.history_kernels.dry_penalties(
             history[self.window_start(len(history), chain, settings.dry_range) :],
             chain.rules,
             vocab_size,
@@ -46,7 +45,12 @@ class Dry(HistoryStep):
         logits.view(-1).index_add_(0, hits.places, hits.amounts, alpha=-1)
 
     def apply_to_row(self, row: Row) -> None:
-        logits = row.edit()
-        tokens, amounts = self.find(row.history, row.chain, len(logits))
-        if len(tokens):
-            logits[tokens] -= amounts
+        history, settings = row.history, row.settings
+        host.history_kernels.subtract_dry_penalties(
+            history[self.window_start(len(history), row.chain, settings.dry_range) :],
+            row.chain.rules,
+            row.edit(),
+            settings.dry_multiplier,
+            settings.dry_base,
+            settings.dry_allowed_length,
+        )

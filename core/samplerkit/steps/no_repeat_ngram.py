@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from samplerkit import host
 from samplerkit.steps.base import HistoryStep
 
 if TYPE_CHECKING:
@@ -23,13 +24,11 @@ class NoRepeatNgram(HistoryStep):
     switches = ("no_repeat_ngram_size",)
 
     def find(self, history: Ids, chain: Chain, vocab_size: int) -> tuple[Ids, Floats]:
-        from samplerkit.host.history_kernels import count_tokens, find_repeats
-
         window = history[self.window_start(len(history), chain) :]
         if length := chain.settings.no_repeat_ngram_size - 1:
-            tokens, _ = find_repeats(window, length, length, vocab_size)
+            tokens, _ = host.history_kernels.find_repeats(window, length, length, vocab_size)
         else:
-            tokens, _ = count_tokens(window, 0, vocab_size)
+            tokens, _ = host.history_kernels.count_tokens(window, 0, vocab_size)
         return tokens, np.full(len(tokens), math.inf, np.float32)
 
     def scatter(self, logits: Tensor, hits: Hits) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from samplerkit import host
 from samplerkit.steps.base import HistoryStep
 
 if TYPE_CHECKING:
@@ -24,11 +25,11 @@ class Penalties(HistoryStep):
     tuning = ("penalty_range",)
 
     def find(self, history: Ids, chain: Chain, vocab_size: int) -> tuple[Ids, Floats]:
-        from samplerkit.host.history_kernels import count_tokens
-
         settings = chain.settings
         start = self.window_start(len(history), chain, settings.penalty_range)
-        tokens, counts = count_tokens(history[start:], chain.prompt_length - start, vocab_size)
+        tokens, counts = host.history_kernels.count_tokens(
+            history[start:], chain.prompt_length - start, vocab_size
+        )
         amounts = counts * settings.frequency_penalty + (counts > 0) * settings.presence_penalty
         return tokens, amounts.clip(-LARGEST_LOGIT, LARGEST_LOGIT).astype("float32")
 
@@ -39,8 +40,6 @@ class Penalties(HistoryStep):
         logits.view(-1).scatter_(0, hits.places, new)
 
     def apply_to_row(self, row: Row) -> None:
-        from samplerkit.host.history_kernels import penalise
-
         logits = row.edit()
         tokens, amounts = self.find(row.history, row.chain, len(logits))
-        penalise(logits, tokens, amounts, row.settings.repetition_penalty)
+        host.history_kernels.penalise(logits, tokens, amounts, row.settings.repetition_penalty)

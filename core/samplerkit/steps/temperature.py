@@ -49,7 +49,7 @@ class Temperature(LogitsStep):
             share = min(max(row.entropy / math.log(count), 0), 1) ** settings.dynatemp_exponent
             temperature = low + (high - low) * share
         if temperature < SMALLEST_TEMPERATURE:
-            row.keep_between(row.best, math.inf)
+            row.cut(row.best)
         else:
             shift = row.best if abs(row.best) > LARGEST_SCALED * temperature else 0.0
             row.divide(shift, temperature)

@@ -1,0 +1,134 @@
+"""One decode step on the CPU, beside llama.cpp in the same run, with the results checked equal."""
+
+import argparse
+import time
+from dataclasses import dataclass
+
+from benchmarks import workloads
+
+# isort: split
+import numpy as np
+import torch
+
+from samplerkit import Chain, apply
+from tests.support.llama_cpp import TOKEN_DATA, LlamaChain
+
+ROUNDS = 3
+
+
+@dataclass
+class Work:
+    label: str
+    settings: dict
+    tokens: np.ndarray
+    rows: int = 1
+    target: float | None = None
+
+
+def works():
+    dry, text = workloads.dry() | {"order": ["dry"]}, workloads.text
+    for name, source in [("text", text), ("loop", workloads.loop)]:
+        for length in (2, 8, 32, 128):
+            yield Work(f"DRY, {name}, {length}k", dry, source(length << 10), target=8)
+    yield Work("DRY, text, 64 rows of 8k", dry, text(8192), rows=64, target=8)
+    popular = "DRY, min-p, XTC, temperature last; 8k"
+    yield Work(popular, workloads.popular(), text(8192), target=6)
+    yield Work(f"{popular}, 64 rows", workloads.popular(), text(8192), rows=64, target=4)
+    penalties = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "presence_penalty": 0}
+    for label, settings, order, target in [
+        ("top-p 0.95", {"top_p": 0.95}, "top_p", 3),
+        ("typical 0.9", {"typical_p": 0.9}, "typical", 8),
+        ("top-n-sigma 1", {"top_n_sigma": 1}, "top_n_sigma", 8),
+        (
+            "top-k 40, top-p, min-p",
+            {"top_k": 40, "top_p": 0.95, "min_p": 0.05},
+            "top_k top_p min_p",
+            1,
+        ),
+        ("penalties, 8k", penalties, "penalties", None),
+        ("temperature", {"temperature": 0.8}, "temperature", None),
+        ("min-p", {"min_p": 0.05}, "min_p", None),
+        ("XTC", {"xtc_probability": 1, "xtc_threshold": 0.05}, "xtc", None),
+    ]:
+        yield Work(label, settings | {"order": order.split()}, text(8192), target=target)
+
+
+def timed(function, *args, **kwargs):
+    start = time.perf_counter()
+    function(*args, **kwargs)
+    return time.perf_counter() - start
+
+
+def check_equal(ours, theirs, given):
+    # llama.cpp has no cap on DRY's penalty. Its float32 running sums also move the edge of a cut
+    # that keeps thousands of tokens.
+    both = np.isfinite(ours) & np.isfinite(theirs)
+    assert (np.isfinite(ours) != np.isfinite(theirs)).sum() <= both.sum() // 20
+    np.testing.assert_allclose(ours[both], np.maximum(theirs, given - 1e4)[both], 1e-4, 1e-4)
+
+
+def time_llama_cpp(settings, given, tokens, lengths):
+    peers = [LlamaChain(settings, context=tokens.shape[1]) for _ in tokens]
+    tables = np.zeros(given.shape, TOKEN_DATA)
+    for peer, history in zip(peers, tokens, strict=True):
+        peer.accept(history[: lengths[0]].tolist())
+    times, results = [], {}
+    for length in lengths:
+        for peer, row, table in zip(peers, given, tables, strict=True):
+            peer.load(row, table)
+        times.append(sum(timed(peer.apply) for peer in peers))
+        if length % 10 == 0:
+            results[length] = peers[-1].logits()
+        for peer, token in zip(peers, tokens[:, length].tolist(), strict=True):
+            peer.accept([token])
+    return times, results
+
+
+def time_ours(settings, given, tokens, lengths, results, as_lists):
+    chains, logits = [Chain(settings) for _ in tokens], torch.empty(given.shape)
+    lists, times = tokens[:, : lengths[0]].tolist(), []
+    for length in lengths:
+        histories = lists if as_lists else torch.from_numpy(tokens[:, :length])
+        logits.numpy()[:] = given
+        times.append(timed(apply, logits, histories, chains, inplace=True))
+        if length in results:
+            check_equal(logits[-1].numpy(), results[length], given[-1])
+        for history, token in zip(lists, tokens[:, length].tolist(), strict=True):
+            history.append(token)
+    return times
+
+
+def measure(work, exponent, steps):
+    """Seconds a row: llama.cpp, then ours with the history as a tensor and as lists.
+
+    Steps differ in their work, so this is their mean. Each counts with the best of its rounds,
+    which leaves out other processes' noise.
+    """
+    given = workloads.zipf_logits(work.rows, exponent)
+    tokens = np.array([np.roll(work.tokens, 97 * row) for row in range(work.rows)])
+    inputs = (work.settings, given, tokens, range(tokens.shape[1] - steps, tokens.shape[1]))
+    rounds = []
+    for _ in range(ROUNDS):
+        theirs, results = time_llama_cpp(*inputs)
+        rounds.append([theirs, *(time_ours(*inputs, results, lists) for lists in (False, True))])
+    return np.min(rounds, axis=0)[:, 1:].mean(axis=1) / work.rows
+
+
+def main(options):
+    print(f"{workloads.hardware()}; Zipf exponent {options.zipf}; µs a row\n")
+    print("| Work | llama.cpp | samplerkit | Times faster | Target | With lists |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for work in works():
+        if options.only in work.label:
+            theirs, ours, with_lists = measure(work, options.zipf, 100 if work.rows == 1 else 10)
+            print(
+                f"| {work.label} | {theirs * 1e6:.0f} | {ours * 1e6:.0f} | {theirs / ours:.1f} "
+                f"| {work.target or ''} | {theirs / with_lists:.1f} |"
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--zipf", type=float, default=1.5)
+    parser.add_argument("--only", default="")
+    main(parser.parse_args())
