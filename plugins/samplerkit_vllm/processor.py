@@ -1,0 +1,62 @@
+"""The class that vLLM loads from the entry point, in the front end and in each worker."""
+
+from __future__ import annotations
+
+import logging
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor as RunnerV2Base
+
+from samplerkit.errors import SettingsError
+from samplerkit.serving import is_setting, pick, resolve
+from samplerkit_vllm import runner_v2, ticket
+from samplerkit_vllm.admission import configured_defaults, switched_on
+from samplerkit_vllm.attach import is_attached
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from samplerkit.slots import Slots
+
+logger = logging.getLogger("vllm.samplerkit")
+
+_NOT_ADMITTED = (
+    "samplerkit's general plugin, which is not loaded; "
+    'if VLLM_PLUGINS is set, add "samplerkit" to it'
+)
+# The engine builds a class twice if it is also given explicitly. Only the first one works.
+_served: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class LogitsProcessor(RunnerV2Base):  # type: ignore[misc]
+    def __init__(self, vllm_config: Any, req_states: Any) -> None:
+        self._slots: Slots[Any] | None = None
+        self._warned = False
+        if not is_attached():
+            if configured_defaults(vllm_config):
+                logger.error("The defaults in --additional-config need %s", _NOT_ADMITTED)
+        elif req_states.all_token_ids not in _served:
+            _served.add(req_states.all_token_ids)
+            self._slots = runner_v2.make_slots(vllm_config, req_states)
+
+    @classmethod
+    def validate_params(cls, sampling_params: Any) -> None:
+        """Admission takes our settings out of the parameters. Any that are left have missed it."""
+        if names := switched_on(resolve(pick(sampling_params.extra_args or {}))):
+            raise SettingsError(f"{names} cannot be used without {_NOT_ADMITTED}")
+
+    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+        if self._slots is None:
+            return False
+        seat = ticket.redeem(sampling_params)
+        self._slots.seat(req_idx, seat)
+        if not self._warned and any(map(is_setting, sampling_params.extra_args or ())):
+            self._warned = True
+            logger.error("samplerkit's settings have no effect without vLLM's Python front end")
+        return seat is not None
+
+    def apply(self, logits: Tensor, ctx: Any) -> Tensor:
+        if self._slots is not None:
+            self._slots.apply(logits, runner_v2.step_rows(ctx))
+        return logits

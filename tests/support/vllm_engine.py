@@ -1,0 +1,83 @@
+"""Starting the real vLLM, in this process or as a server, with a small model in float32."""
+
+import contextlib
+import gc
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+from tests.support.environment import MODEL
+
+SMALL = {
+    "dtype": "float32",
+    "enforce_eager": True,
+    "max_model_len": 256,
+    "max_num_seqs": 4,
+    "kv_cache_memory_bytes": 128 << 20,
+}
+
+
+@contextlib.contextmanager
+def offline(**options):
+    from vllm import LLM
+
+    llm = LLM(MODEL, **SMALL | options)
+    try:
+        yield llm
+    finally:
+        llm.llm_engine.engine_core.shutdown()
+        vars(llm).clear()
+        gc.collect()
+
+
+def engine_core(llm):
+    return llm.llm_engine.engine_core.engine_core
+
+
+def model_runner(llm):
+    return engine_core(llm).model_executor.driver_worker.worker.model_runner
+
+
+def flags(options):
+    for name, value in options.items():
+        yield f"--{name.replace('_', '-')}"
+        if value is not True:
+            yield value if isinstance(value, str) else json.dumps(value)
+
+
+@contextlib.contextmanager
+def serve(environment=(), **options):
+    """Yields the base URL of `vllm serve`, on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    command = [Path(sys.executable).with_name("vllm"), "serve", MODEL]
+    command += flags(SMALL | options | {"host": "127.0.0.1", "port": port})
+    environment = os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"} | dict(environment)
+    with tempfile.NamedTemporaryFile("w+", prefix="vllm-serve-") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + 400
+            while not is_up(url):
+                starting = server.poll() is None and time.monotonic() < deadline
+                assert starting, Path(log.name).read_text()[-6000:]
+                time.sleep(0.3)
+            yield url
+        finally:
+            server.terminate()
+            server.wait(60)
+            print(Path(log.name).read_text()[-6000:])
+
+
+def is_up(url):
+    with contextlib.suppress(httpx.TransportError):
+        return httpx.get(f"{url}/health").status_code == 200
+    return False

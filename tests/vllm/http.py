@@ -1,0 +1,47 @@
+"""Requests to a server."""
+
+import json
+
+import httpx
+
+from tests.support.environment import MODEL
+
+LOOP = " red green blue" * 4
+CHAT = [{"role": "user", "content": f"Repeat after me:{LOOP}"}]
+# A chat in which the model goes on with its own loop.
+GOING_ON = {
+    "messages": [*CHAT, {"role": "assistant", "content": LOOP}],
+    "continue_final_message": True,
+    "add_generation_prompt": False,
+    "max_tokens": 4,
+}
+
+
+def post(url, route, body):
+    # By hand, because httpx refuses to send NaN.
+    content = json.dumps({"model": MODEL} | body)
+    headers = {"content-type": "application/json"}
+    return httpx.post(f"{url}/v1/{route}", content=content, headers=headers, timeout=200)
+
+
+def complete(url, **fields):
+    return post(url, "completions", {"prompt": LOOP, "max_tokens": 5, "temperature": 0} | fields)
+
+
+def chat(url, **fields):
+    body = {"messages": CHAT, "max_tokens": 8, "temperature": 0} | fields
+    return post(url, "chat/completions", body)
+
+
+def choice_of(response):
+    assert response.status_code == 200, response.text
+    return response.json()["choices"][0]
+
+
+def tokens(url, send=complete, **fields):
+    return choice_of(send(url, return_token_ids=True, **fields))["token_ids"]
+
+
+def refusal(response):
+    assert response.status_code == 400, response.text
+    return response.json()["error"]["message"]

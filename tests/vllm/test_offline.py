@@ -1,0 +1,203 @@
+"""The plugin in a real engine, with async scheduling, chunked prefill and a cache that runs out."""
+
+import contextlib
+import copy
+from unittest.mock import patch
+
+import pytest
+import torch
+from vllm import SamplingParams
+
+from samplerkit import Chain, SettingsError, apply
+from samplerkit_vllm import runner_v2
+from tests.conformance import Conformance, Request
+from tests.conformance.oracle import Oracle
+from tests.support import reference, vllm_engine
+from tests.vllm import offline
+
+DRY = {"temperature": 0, "dry_multiplier": 3}
+CHUNK = 48
+
+
+@pytest.fixture(scope="module")
+def llm():
+    with vllm_engine.offline(
+        async_scheduling=True,
+        max_num_batched_tokens=CHUNK,
+        block_size=32,
+        num_gpu_blocks_override=9,
+        enable_prefix_caching=False,
+        enable_prompt_embeds=True,
+        logprobs_mode="processed_logprobs",
+        max_logprobs=64,
+        # Given twice, by the entry point and here. Each step must still run once.
+        logits_processors=["samplerkit_vllm.processor:LogitsProcessor"],
+    ) as llm:
+        assert len(offline.processors(llm)) == 2
+        yield llm
+
+
+@pytest.fixture
+def oracle(llm, tokenizer):
+    return Oracle(offline.adapter_of(llm, tokenizer))
+
+
+@pytest.fixture(params=["numba", "triton"])
+def kernels(request, llm):
+    with offline.on_triton_kernels(llm) if request.param == "triton" else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def expecting_preemption(llm):
+    scheduler = vllm_engine.engine_core(llm).scheduler
+    with patch.object(scheduler, "_preempt_request", wraps=scheduler._preempt_request) as preempt:
+        yield
+    assert any(call.args[0].num_output_tokens > 1 for call in preempt.call_args_list)
+
+
+def long_prompts(tokenizer, count):
+    """Longer than a chunk, and about to need a third block, of which there are too few."""
+    texts = [" red green blue", " one two three four", " cat dog", " up down left", " a b c d e"]
+    return [tokenizer.encode(text * 30)[: 56 + at] for at, text in enumerate(texts[:count])]
+
+
+class TestConformance(Conformance):
+    @pytest.fixture
+    def adapter(self, llm, tokenizer):
+        return offline.adapter_of(llm, tokenizer)
+
+
+def test_chunked_prefill_preemption_and_slot_reuse(llm, oracle, tokenizer, kernels):
+    requests = [
+        DRY | {"dry_multiplier": 0.05, "dry_base": 1.1},
+        DRY | {"dry_range": 20, "frequency_penalty": 0.4, "penalty_range": 30},
+        {"temperature": 0},
+        DRY | {"no_repeat_ngram_size": 2},
+        DRY | {"dry_sequence_breakers": [" b c"], "dry_allowed_length": 1},
+    ]
+    prompts = long_prompts(tokenizer, len(requests))
+    with expecting_preemption(llm):
+        oracle.check_greedy(*map(Request, prompts, requests, [12] * len(requests)))
+
+
+def assert_logprobs_are_the_cores(output, request, tokenizer, seed_offset=0):
+    tokens, settings = list(output.token_ids), request.settings
+    chain = Chain(
+        settings | {"seed": settings["seed"] + seed_offset}, tokenizer, len(request.prompt)
+    )
+    rows = reference.logits_along(reference.load_model(), request.prompt, tokens)
+    for at, (row, reported) in enumerate(zip(rows, output.logprobs, strict=True)):
+        logits = apply(torch.tensor([row]), [request.prompt + tokens[:at]], [chain])
+        expected = logits[0].log_softmax(0)[list(reported)].exp()
+        actual = torch.tensor([entry.logprob for entry in reported.values()]).exp()
+        torch.testing.assert_close(actual, expected, rtol=5e-3, atol=1e-5)
+
+
+def test_processed_logprobs_equal_the_cores(llm, oracle, tokenizer, kernels):
+    xtc = {"xtc_probability": 0.6, "xtc_threshold": 0.02, "temperature": 0.8, "seed": 1}
+    cuts = {"top_k": 30, "top_p": 0.85, "min_p": 0.03, "repetition_penalty": 1.3}
+    chains = [
+        xtc | cuts,
+        xtc | cuts | {"temperature_last": True, "temperature": 1.7},
+        xtc | cuts | {"order": ["xtc", "tfs", "min_p", "penalties", "temperature"], "tfs": 0.97},
+        # The engine could take all but DRY here, if its min-p did not come before its top-p.
+        cuts | {"dry_multiplier": 1, "temperature": 1.5, "seed": 2},
+    ]
+    requests = [Request(oracle.story, settings, 4) for settings in chains]
+    for request, result in zip(requests, offline.outputs(llm, requests, logprobs=40), strict=True):
+        assert_logprobs_are_the_cores(result.outputs[0], request, tokenizer)
+
+
+def test_state_survives_chunked_prefill_and_preemption(llm, tokenizer, kernels):
+    flat = {"temperature": 2, "top_k": 40}
+    mirostat = flat | {"mirostat_mode": 2, "mirostat_tau": 2.5, "mirostat_eta": 0.5}
+    adaptive = flat | {"adaptive_target": 0.1, "adaptive_decay": 0.5}
+    chains = [each | {"seed": seed} for seed, each in enumerate([adaptive, mirostat] * 2)]
+    requests = [*map(Request, long_prompts(tokenizer, 4), chains, [12] * 4)]
+    with expecting_preemption(llm):
+        results = offline.outputs(llm, requests, logprobs=40)
+    for request, result in zip(requests, results, strict=True):
+        assert_logprobs_are_the_cores(result.outputs[0], request, tokenizer)
+
+
+def test_each_child_of_n_has_its_own_history_and_seed(llm, oracle, tokenizer):
+    settings = {"dry_multiplier": 3, "xtc_probability": 0.5, "xtc_threshold": 0.01, "seed": 5}
+    request = Request(oracle.loop, settings, 5)
+    (result,) = offline.outputs(llm, [request], n=3, logprobs=20)
+    assert len(result.outputs) == 3
+    for child in result.outputs:
+        assert_logprobs_are_the_cores(child, request, tokenizer, seed_offset=child.index)
+
+
+def test_greedy_children_get_the_tokens_of_the_definition(llm, oracle):
+    # The engine refuses n > 1 at temperature 0.
+    request = Request(oracle.loop, {"dry_multiplier": 3, "top_k": 1}, 6)
+    for child in offline.outputs(llm, [request], n=2)[0].outputs:
+        assert list(child.token_ids) == oracle.choices(request, list(child.token_ids))
+
+
+def test_unseeded_children_toss_their_own_coins_and_leave_the_engines_seed_unset(llm, oracle):
+    processor = offline.processors(llm)[0]
+    with patch.object(processor, "add_request", wraps=processor.add_request) as add:
+        offline.outputs(llm, [Request(oracle.story, {"xtc_probability": 0.5}, 1)], n=3)
+    assert [call.args[1].seed for call in add.call_args_list] == [None] * 3
+    seats = [processor._slots._seats[call.args[0]] for call in add.call_args_list]
+    assert len({seat.chain.key for seat in seats}) == len({seat.key for seat in seats}) == 3
+
+
+def test_embeddings_are_no_run_of_token_zero(llm, oracle, kernels):
+    """In this tokenizer id 0 is special, which would hide the fault. So admit without one."""
+    admission = llm.llm_engine.input_processor.samplerkit_admission
+    settings = {"dry_multiplier": 5, "repetition_penalty": 3}
+    whole = Request(oracle.loop, settings, 1, (0, 100), embedded=range(len(oracle.loop)))
+    with patch.object(admission, "_vocabulary", None):
+        (result,) = offline.outputs(llm, [whole], logprobs=2)
+    (row,) = reference.logits_along(reference.load_model(), oracle.loop, [0])
+    untouched = torch.tensor([row[0], row[100]]).log_softmax(0).tolist()
+    reported = [result.outputs[0].logprobs[0][token].logprob for token in (0, 100)]
+    assert reported == pytest.approx(untouched, abs=2e-3)
+
+
+def test_a_copy_of_the_histories_too_large_for_the_gpu_is_mapped(llm, oracle):
+    with patch.object(runner_v2, "MAX_MIRROR_BYTES", 0), offline.on_triton_kernels(llm):
+        oracle.check_greedy(Request(oracle.loop, DRY, 3))
+
+
+def admitted(llm, params):
+    processor = llm.llm_engine.input_processor
+    prompt = {"type": "token", "prompt_token_ids": [5, 6]}
+    return processor.process_inputs("id", prompt, params, ("generate",)).sampling_params
+
+
+def test_the_engine_keeps_what_it_can_and_the_callers_object_is_unchanged(llm):
+    own = {"temperature": 0.7, "top_p": 0.9, "repetition_penalty": 1.2}
+    kept = admitted(llm, SamplingParams(**own, extra_args={"dry_multiplier": 1}))
+    assert {name: getattr(kept, name) for name in own} == own
+
+    params = SamplingParams(**own, extra_args={"xtc_probability": 1, "other_plugin": [1]})
+    before = copy.deepcopy(params)
+    taken = admitted(llm, params)
+    assert (taken.temperature, taken.top_p, taken.repetition_penalty) == (1, 1, 1.2)
+    assert taken.extra_args["other_plugin"] == [1]
+    assert params == before
+
+
+@pytest.mark.parametrize("extra_args", [None, {"dry_multiplier": 0, "dry_base": 0}, {"dry_run": 1}])
+def test_a_request_that_asks_for_nothing_takes_the_stock_path(llm, extra_args):
+    params = admitted(llm, SamplingParams(top_p=0.9, min_p=0.1, extra_args=extra_args))
+    assert (params.top_p, params.min_p) == (0.9, 0.1)
+    assert offline.processors(llm)[0].add_request(0, params) is False
+
+
+@pytest.mark.parametrize(
+    ("extra_args", "message"),
+    [
+        ({"dry_allowed_lenght": 2}, "nearest is 'dry_allowed_length'"),
+        ({"dry_multiplier": 1, "seed": 2**63}, "seed should be at most"),
+        ({"samplerkit_ticket": {}}, "reserved"),
+    ],
+)
+def test_refusals(llm, extra_args, message):
+    with pytest.raises(SettingsError, match=message):
+        admitted(llm, SamplingParams(extra_args=extra_args))

@@ -1,0 +1,80 @@
+"""An offline engine with n-gram speculative decoding and server-wide defaults."""
+
+import contextlib
+from unittest.mock import patch
+
+import pytest
+from vllm import SamplingParams
+from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
+
+from samplerkit import SettingsError
+from samplerkit_vllm import ticket
+from tests.conformance import Request
+from tests.conformance.oracle import Oracle
+from tests.support import vllm_engine
+from tests.vllm import offline
+
+DEFAULTS = {"dry_multiplier": 4}
+
+
+@pytest.fixture(scope="module")
+def llm():
+    ngram = {"num_speculative_tokens": 3, "prompt_lookup_max": 3, "prompt_lookup_min": 1}
+    with vllm_engine.offline(
+        speculative_config={"method": "ngram", **ngram}, additional_config={"samplerkit": DEFAULTS}
+    ) as llm:
+        yield llm
+
+
+@pytest.fixture
+def oracle(llm, tokenizer):
+    return Oracle(offline.adapter_of(llm, tokenizer))
+
+
+def watching(llm, method):
+    processor = offline.processors(llm)[0]
+    return patch.object(processor, method, wraps=getattr(processor, method))
+
+
+@pytest.mark.parametrize("kernels", [contextlib.nullcontext, offline.on_triton_kernels])
+def test_each_draft_row_sees_the_drafts_before_it(llm, oracle, kernels):
+    # Weak enough that some drafts are accepted, until the growing penalty rejects one.
+    weak = {"temperature": 0, "dry_multiplier": 0.01, "dry_base": 1.6}
+    counted = weak | {"dry_multiplier": 0, "frequency_penalty": 1.9, "penalty_range": 9}
+    off = {"temperature": 0, "dry_multiplier": 0}
+    requests = [Request(oracle.loop, settings, 12) for settings in (weak, off, counted)]
+    with kernels(llm), watching(llm, "apply") as step:
+        cured, plain, _ = oracle.check_greedy(*requests)
+    assert cured[:3] == plain[:3]
+    assert cured != plain
+    assert max(int(call.args[1].expanded_local_pos.max()) for call in step.call_args_list) == 3
+
+
+@pytest.mark.parametrize("settings", [{"mirostat_mode": 2}, {"adaptive_target": 0.3}])
+def test_steps_with_state_are_refused(llm, oracle, settings):
+    with pytest.raises(SettingsError, match=f"{next(iter(settings))} .* speculative decoding"):
+        offline.generate(llm, [Request(oracle.story, settings, 1)])
+
+
+def test_defaults_apply_to_a_request_that_says_nothing(llm, oracle):
+    (tokens,) = offline.generate(llm, [Request(oracle.loop, {"temperature": 0}, 4)])
+    assert tokens == oracle.choices(Request(oracle.loop, DEFAULTS, 4), tokens)
+    assert tokens != oracle.choices(Request(oracle.loop, {}, 4), tokens)
+
+
+def test_defaults_skip_beams_tools_and_structured_output(llm):
+    one_token = SamplingParams(max_tokens=1)
+    choice = SamplingParams(max_tokens=1, structured_outputs=StructuredOutputsParams(choice=["a"]))
+    messages = [{"role": "user", "content": "Hi"}]
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {}}}]
+
+    def gets_defaults(call, *args, **kwargs):
+        with watching(llm, "add_request") as add:
+            call(*args, **kwargs, use_tqdm=False)
+        return {ticket.has_ticket(added.args[1]) for added in add.call_args_list}
+
+    beams = BeamSearchParams(beam_width=2, max_tokens=1)
+    assert gets_defaults(llm.beam_search, [{"prompt": "Hi"}], beams) == {False}
+    assert gets_defaults(llm.generate, "Hi", choice) == {False}
+    assert gets_defaults(llm.chat, messages, one_token, tools=tools) == {False}
+    assert gets_defaults(llm.chat, messages, one_token) == {True}
