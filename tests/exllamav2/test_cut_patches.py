@@ -82,6 +82,13 @@ def test_xtc_follows_its_probability_and_spares_ignored_tokens():
     assert kept(before, XTC | {"xtc_ignore_tokens": frozenset([FIRST])}) == before
 
 
+def test_mirostat_cuts_what_xtc_leaves():
+    samplerkit_patches.apply("exllamav2.xtc")
+    # After XTC the shares are 0.75, 0.2 and 0.05, and mirostat keeps those from 1/8 up.
+    fields = XTC | {"mirostat": True, "mirostat_tau": 1.5}
+    assert kept([0.5, 0.3, 0.15, 0.04, 0.01], fields) == [0.15, 0.04]
+
+
 def test_smoothing_compounds_over_rows():
     before, fields = [0.5, 0.3, 0.2], {"smoothing_factor": 3}
     stock, patched = unpatched_and_patched(
@@ -131,6 +138,7 @@ def test_a_seed_gives_the_stock_token_where_the_stock_cut_is_right():
             "top_p": st.sampled_from([0.6, 0.95]),
             "top_a": st.just(0.3),
             "min_p": st.just(0.1),
+            "tfs": st.just(0.9),
             "typical": st.just(0.8),
             "xtc_probability": st.just(1),
         },
@@ -141,7 +149,7 @@ def test_all_patches_together_give_the_definitions_in_the_engines_order(seed, fi
     samplerkit_patches.apply("exllamav2")
     before = torch.randn(12, generator=torch.Generator().manual_seed(seed)).softmax(0).tolist()
     early = {**fields, "typical_p": fields.get("typical", 1), "xtc_probability": 0}
-    early["order"] = ["smoothing", "temperature", "top_k", "top_p", "top_a", "min_p", "typical"]
+    early["order"] = ["smoothing", "temperature", "top_k", "top_p", "top_a", "min_p", "tfs"]
     last = {"xtc_probability": fields.get("xtc_probability", 0)}
     if late == "temperature_last":
         fields = fields | {"temperature_last": True}
