@@ -2,11 +2,17 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from samplerkit import apply
+from samplerkit.device.slots import DeviceSlots
+from samplerkit.slots import Seat, StepRows
+
+VOCAB = 1000
 NOT_A_LAUNCH = ("empty", "new_empty", "lift_fresh", "detach", "device")
 
 
@@ -37,3 +43,33 @@ def fake_cuda():
     # The tables are built on the host for real, and only then copied.
     with FakeTensorMode(allow_non_fake_inputs=True):
         yield torch.device("cuda:0")
+
+
+def record_apply(chains, length=100, history="table", dtype=torch.float32):
+    with fake_cuda() as device:
+        logits = torch.zeros((len(chains), VOCAB), dtype=dtype, device=device)
+        histories = torch.zeros((len(chains), length), dtype=torch.int64, device=device)
+        if history != "table":
+            histories = histories.unbind() if history == "rows" else [[900] * length] * len(chains)
+        with Recorder() as recorder:
+            apply(logits, histories, chains, inplace=True)
+    assert recorder.copies_to_host == 0
+    return recorder
+
+
+def record_slots(chains, length=100):
+    with fake_cuda() as device:
+        tokens = torch.zeros((len(chains), length), dtype=torch.int32, device=device)
+        ints = torch.zeros(len(chains), dtype=torch.int32, device=device)
+        slots = DeviceSlots(tokens, ints, tokens.clone(), VOCAB, 0, stateful=True)
+        for slot, chain in enumerate(chains):
+            slots.seat(slot, Seat(chain, str(slot), holes=np.ones(3, bool)))
+        # The first request comes back after preemption.
+        slots.seat(0, Seat(chains[0], "0"))
+        logits = torch.zeros((len(chains), VOCAB), device=device)
+        rows = StepRows(np.arange(len(chains)), ints.long(), ints.long(), ints, ints)
+        slots.apply(logits, rows)
+        with Recorder() as recorder:
+            slots.apply(logits, rows)
+    assert recorder.copies_to_host == 0
+    return recorder

@@ -87,7 +87,7 @@ def test_the_host_shortcuts_for_long_rows(rng):
     """A long row is cut by columns and by bisection, which the small rows above never reach."""
     size, request = rng.choice([2017, 4032, 6500]), random_settings(rng)
     generator = torch.Generator().manual_seed(rng.randrange(99))
-    logits = -rng.choice([1, 2]) * (torch.randperm(size, generator=generator) + 1.0).log()
+    logits = -rng.choice([1.07, 2.03]) * (torch.randperm(size, generator=generator) + 1.0).log()
     logits = logits.bfloat16().float() if rng.random() < 0.3 else logits
     logits[torch.rand(size, generator=generator) < rng.choice([0, 0.5, 0.99])] = -torch.inf
     history = random_history(rng)

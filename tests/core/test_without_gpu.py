@@ -6,19 +6,15 @@ import random
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 
-from samplerkit import Chain, apply
-from samplerkit.device.slots import DeviceSlots
-from samplerkit.slots import Seat, StepRows
-from tests.core.fake_cuda import Recorder, fake_cuda
+from samplerkit import Chain
+from tests.core.fake_cuda import VOCAB, Recorder, fake_cuda, record_apply, record_slots
 from tests.core.strategies import STATEFUL, STATELESS, choose
 from tests.support.definitions import DEFAULT_ORDER
 from tests.support.environment import ROOT
 
-VOCAB = 1000
 POPULAR = {
     "dry_multiplier": 0.8,
     "min_p": 0.05,
@@ -33,34 +29,6 @@ def every_step(rows):
     for choices in STATELESS:
         everything |= choose(rng, choices)
     return [Chain(everything | choose(rng, STATEFUL[row % 2])) for row in range(rows)]
-
-
-def record_apply(chains, length=100, history="table", dtype=torch.float32):
-    with fake_cuda() as device:
-        logits = torch.zeros((len(chains), VOCAB), dtype=dtype, device=device)
-        histories = torch.zeros((len(chains), length), dtype=torch.int64, device=device)
-        if history != "table":
-            histories = histories.unbind() if history == "rows" else [[0] * length] * len(chains)
-        with Recorder() as recorder:
-            apply(logits, histories, chains, inplace=True)
-    assert recorder.copies_to_host == 0
-    return recorder
-
-
-def record_slots(chains, length=100):
-    with fake_cuda() as device:
-        tokens = torch.zeros((len(chains), length), dtype=torch.int32, device=device)
-        ints = torch.zeros(len(chains), dtype=torch.int32, device=device)
-        slots = DeviceSlots(tokens, ints, tokens.clone(), VOCAB, 0, stateful=True)
-        for slot, chain in [*enumerate(chains), (1, chains[0])]:
-            slots.seat(slot, Seat(chain, str(id(chain)), holes=np.ones(3, bool)))
-        logits = torch.zeros((len(chains), VOCAB), device=device)
-        rows = StepRows(np.arange(len(chains)), ints.long(), ints.long(), ints, ints)
-        slots.apply(logits, rows)
-        with Recorder() as recorder:
-            slots.apply(logits, rows)
-    assert recorder.copies_to_host == 0
-    return recorder
 
 
 def test_fake_tensors_catch_what_they_should():

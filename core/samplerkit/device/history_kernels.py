@@ -2,6 +2,8 @@
 
 One program handles a row. It first notes what it finds in `marks`, a word per token, and then
 takes each note back with an exchange: one lane wins each token, and the marks end up zero again.
+
+Helpers' results are assigned before they are used, which older releases of Triton need in a loop.
 """
 
 import triton.language as tl
@@ -83,12 +85,14 @@ def _mark_repeats(
         matching = wanted
         length = tl.zeros([BLOCK], tl.int32)
         depth = 0
-        while (depth < longest) & _any(matching):
+        going = longest > 0
+        while going:
             matching &= at > depth
             earlier = tl.load(history + at - 1 - depth, mask=matching, other=-1)
             matching &= earlier == tl.load(history + size - 1 - depth)
             length += matching.to(tl.int32)
             depth += 1
+            going = (depth < longest) & _any(matching)
         tl.atomic_max(marks + token, length + 1, mask=wanted & (length >= shortest), sem="relaxed")
     tl.debug_barrier()
 
@@ -106,11 +110,13 @@ def _sequence_ends_at(history: tl.tensor, end: tl.tensor, rules: tl.tensor) -> t
         length = tl.load(entry + 3, mask=number < count, other=0)
         matching = (number < count) & (length <= end)
         depth = 0
-        while _any(matching & (depth < length)):
+        going = _any(matching)
+        while going:
             due = matching & (depth < length)
             expected = tl.load(rules + tail + length - 1 - depth, mask=due, other=0)
             matching &= (depth >= length) | (expected == tl.load(history + end - depth))
             depth += 1
+            going = _any(matching & (depth < length))
         if _any(matching):
             head = tl.load(history + end - length, mask=matching, other=0)
             # A binary search for each head among the sorted ones.
@@ -234,7 +240,8 @@ def penalties_kernel(
                 amount = _within_bounds(count * frequency + tl.where(count > 0, presence, 0))
                 old = tl.load(line + token, mask=hit, other=0)
                 new = tl.where(old > 0, old / repetition, old * repetition) - amount
-                tl.store(line + token, _within_bounds(new), mask=hit & (tl.abs(old) < _INFINITY))
+                new = _within_bounds(new)
+                tl.store(line + token, new, mask=hit & (tl.abs(old) < _INFINITY))
             tl.debug_barrier()
 
 

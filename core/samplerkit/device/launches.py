@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import torch
+from packaging.version import Version
 from torch import Tensor
 
 from samplerkit.steps import STEPS
@@ -16,12 +18,15 @@ HISTORY_BLOCK = 2048
 LOGITS_BLOCK = 4096
 WARPS = 8
 
+_OLDEST_TRITON = Version("3.1")
 _LIBRARY = torch.library.Library("samplerkit", "FRAGMENT")
 
 
 @cache
 def has_triton(device: torch.device) -> bool:
-    return device.type in ("cuda", "xpu") and find_spec("triton") is not None
+    if device.type not in ("cuda", "xpu") or find_spec("triton") is None:
+        return False
+    return Version(import_module("triton").__version__) >= _OLDEST_TRITON
 
 
 def new_marks(rows: int, vocab_size: int, device: torch.device) -> Tensor:

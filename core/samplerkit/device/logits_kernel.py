@@ -185,7 +185,8 @@ def fused_kernel(
                     bend(line, vocab_size, best, factor, curve, BLOCK)
                 elif step == _XTC:
                     position = tl.load(layout + row * LAYOUT_WIDTH + LENGTH)
-                    if _uniform(record, position) < load_float(record + _PROBABILITY):
+                    fires = _uniform(record, position) < load_float(record + _PROBABILITY)
+                    if fires:
                         best = _xtc(line, vocab_size, best, record, rules, BLOCK)
                 else:
                     best = _cut(line, vocab_size, best, record, step, BLOCK)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,9 +43,8 @@ class RequestBatch(Batch):
     def run_history_step(self, step: HistoryStep, stage: int) -> None:
         logits, table = self.logits, self.table
         if self.tokens is not None:
-            marks = launches.new_marks(len(logits), logits.shape[1], logits.device)
             launches.history(
-                logits, marks, self.tokens, self.layout, table.records, table.rules, stage
+                logits, self._marks, self.tokens, self.layout, table.records, table.rules, stage
             )
             return
         vocab_size, places, amounts = logits.shape[1], [], []
@@ -56,6 +56,10 @@ class RequestBatch(Batch):
         if any(map(len, places)):
             moved = (upload(np.concatenate(parts), logits.device) for parts in (places, amounts))
             step.scatter(logits, Hits(next(moved), next(moved), table, vocab_size))
+
+    @cached_property
+    def _marks(self) -> Tensor:
+        return launches.new_marks(len(self.logits), self.logits.shape[1], self.logits.device)
 
     def memory(self, stage: int) -> ChainMemory:
         return ChainMemory(self, [self.requests[row] for row in self.table.slots_in(stage)])
@@ -101,50 +105,41 @@ def run_requests(
     fuse: bool | None = None,
 ) -> None:
     """`fuse` says whether to use the Triton kernels. Without them this is the plain torch path."""
-    fuse = launches.has_triton(logits.device) if fuse is None else fuse
-    table_like = isinstance(histories, Tensor)
-    if isinstance(histories, Tensor) and not (fuse and histories.device == logits.device):
-        histories = histories.cpu()
-    rows = histories.unbind() if isinstance(histories, Tensor) else histories
-    active = {
-        row: (chain, history)
-        for row, (chain, history) in enumerate(zip(chains, rows, strict=True))
-        if chain is not None and history is not None
-    }
-    requests = {row: Request(chain, len(history)) for row, (chain, history) in active.items()}
-    needed = {row: h for row, (chain, h) in active.items() if chain.reads_history and len(h)}
-    on_device = {
-        row: history
-        for row, history in needed.items()
-        if fuse and isinstance(history, Tensor) and history.device == logits.device
-    }
+    device = logits.device
+    fuse = launches.has_triton(device) if fuse is None else fuse
 
+    def kernels_can_read(history: object) -> bool:
+        return bool(fuse) and isinstance(history, Tensor) and history.device == device
+
+    if isinstance(histories, Tensor) and not kernels_can_read(histories):
+        histories = histories.cpu()
     layout = np.zeros((len(chains), LAYOUT_WIDTH), np.int64)
     layout[:, SLOT] = range(len(chains))
-    layout[[*requests], LENGTH] = [request.length for request in requests.values()]
+    requests: dict[int, Request] = {}
+    to_read: dict[int, History] = {}
+    rows = histories.unbind() if isinstance(histories, Tensor) else histories
+    for row, (chain, history) in enumerate(zip(chains, rows, strict=True)):
+        if chain is not None and history is not None:
+            layout[row, LENGTH] = length = len(history)
+            requests[row] = Request(chain, length)
+            if chain.reads_history and length:
+                to_read[row] = history
+
     tokens = None
-    if not on_device:
-        for row, history in needed.items():
+    if not any(map(kernels_can_read, to_read.values())):
+        for row, history in to_read.items():
             requests[row].history = requests[row].chain.reader.read(history)
-    elif table_like and isinstance(histories, Tensor) and histories.stride(1) == 1:
+    elif isinstance(histories, Tensor) and histories.stride(1) == 1:
         tokens = _flat_view(histories)
         layout[:, START] = layout[:, SLOT] * histories.stride(0)
     else:
-        parts = [
-            on_device[row]
-            if row in on_device
-            else upload(requests[row].chain.reader.read(history).copy(), logits.device)
-            for row, history in needed.items()
-        ]
+        parts = [torch.as_tensor(history, device=device) for history in to_read.values()]
         tokens = parts[0] if len(parts) == 1 and parts[0].is_contiguous() else torch.cat(parts)
-        layout[[*needed], START] = np.cumsum([0, *map(len, parts[:-1])])
+        layout[[*to_read], START] = np.cumsum([0, *map(len, parts[:-1])])
 
-    table = Table(
-        [active[r][0] if r in active else None for r in range(len(chains))], logits.device, fuse
-    )
-    RequestBatch(logits, table, upload(layout, logits.device), requests, tokens).run(
-        layout[:, SLOT]
-    )
+    running = [chain if row in requests else None for row, chain in enumerate(chains)]
+    table = Table(running, device, fuse)
+    RequestBatch(logits, table, upload(layout, device), requests, tokens).run(layout[:, SLOT])
 
 
 def run_plain_step(
