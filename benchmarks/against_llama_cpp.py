@@ -1,6 +1,5 @@
 """One decode step on the CPU, beside llama.cpp in the same run, with the results checked equal."""
 
-import argparse
 import time
 from dataclasses import dataclass
 
@@ -125,10 +124,3 @@ def main(options):
                 f"| {work.label} | {theirs * 1e6:.0f} | {ours * 1e6:.0f} | {theirs / ours:.1f} "
                 f"| {work.target or ''} | {theirs / with_lists:.1f} |"
             )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--zipf", type=float, default=1.5)
-    parser.add_argument("--only", default="")
-    main(parser.parse_args())
