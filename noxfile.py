@@ -61,6 +61,14 @@ def core(session):
     )
 
 
+@nox.session(python=PYTHON)
+def release(session):
+    """Builds the package, and installs it from a wheel and from git."""
+    install(session, "core")
+    session.install("-q", "uv")
+    pytest(session, "tests/release")
+
+
 def engine_session(pins, *folders, prepare=None):
     @nox.session(name=pins, python=PYTHON)
     def run(session):

@@ -2,7 +2,7 @@
 
 from vllm import LLM, SamplingParams
 
-PROMPT = "The list goes on: red green blue red green blue red green blue"
+PROMPT = "I like trains. I like trains. I like"
 
 
 def main(**engine_options):

@@ -9,7 +9,7 @@ import sys
 
 from openai import OpenAI
 
-PROMPT = "The list goes on: red green blue red green blue red green blue"
+PROMPT = "I like trains. I like trains. I like"
 
 
 def main(url):

@@ -3,8 +3,10 @@ import sys
 
 import exllamav2
 
+import samplerkit_exllamav2
 from tests.support.environment import ROOT
-from tests.support.exllamav2 import Cache, Model, model_folder
+from tests.support.exllamav2 import Cache, Model, make_generator, model_folder
+from tests.support.manual import run_readme_line
 
 
 def test_the_example_leaves_the_loop_both_ways(monkeypatch, capsys):
@@ -16,3 +18,11 @@ def test_the_example_leaves_the_loop_both_ways(monkeypatch, capsys):
     greedy, patched, attached = capsys.readouterr().out.splitlines()
     assert "again and again and" in greedy
     assert "again and again and" not in patched + attached
+
+
+def test_the_readmes_line():
+    prompt = "I like trains. " * 5 + "I like"
+    names = {"samplerkit_exllamav2": samplerkit_exllamav2, "generator": make_generator()}
+    output = run_readme_line("ExLlamaV2", prompt=prompt, **names)
+    assert output.startswith(prompt)
+    assert not output.startswith(f"{prompt} trains")

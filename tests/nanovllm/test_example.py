@@ -3,8 +3,10 @@ import sys
 
 import nanovllm
 
+import samplerkit_nanovllm
 from tests.support import reference
 from tests.support.environment import ROOT
+from tests.support.manual import run_readme_line
 from tests.support.nanovllm import load_llm, load_model
 
 
@@ -42,3 +44,12 @@ def test_the_example_prints_what_the_definitions_give(monkeypatch, capsys):
     }
     assert capsys.readouterr().out.splitlines() == [f"{k}: {v!r}" for k, v in expected.items()]
     assert len(set(expected.values())) == 3
+
+
+def test_the_readmes_line(monkeypatch):
+    llm, params = load_llm(), nanovllm.SamplingParams(temperature=1e-5, max_tokens=60)
+    monkeypatch.setattr(llm, "tokenizer", Letters())
+    names = {"samplerkit_nanovllm": samplerkit_nanovllm, "llm": llm, "params": params}
+    (output,) = run_readme_line("nano-vllm", prompt="12345", **names)
+    settings = {"dry_multiplier": 0.8, "dry_breaker_ids": Letters().encode(":")}
+    assert output["token_ids"] == reference.greedy(load_model(), [1, 2, 3, 4, 5], settings, 60)

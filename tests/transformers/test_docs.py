@@ -5,9 +5,11 @@ import runpy
 
 import transformers
 
+import samplerkit_transformers
 from samplerkit_transformers import generate_kwargs
 from tests.support import reference
 from tests.support.environment import ROOT
+from tests.support.manual import run_readme_line
 
 
 def test_the_example_loops_only_without_dry(capsys):
@@ -35,3 +37,11 @@ def test_generate_kwargs_work_in_a_pipeline(tokenizer):
     tokens = reference.greedy(model, tokenizer.encode(prompt), settings, 4, tokenizer)
     assert result["generated_text"] == prompt + tokenizer.decode(tokens)
     assert not result["generated_text"].startswith(f"{prompt} trains.")
+
+
+def test_the_readmes_line(tokenizer):
+    inputs = tokenizer("I like trains. " * 5 + "I like", return_tensors="pt")
+    names = {"samplerkit_transformers": samplerkit_transformers, "tokenizer": tokenizer}
+    names["inputs"] = {**inputs, "max_new_tokens": 1}
+    output = run_readme_line("transformers", model=reference.load_model(), **names)
+    assert tokenizer.decode(output[0, -1]) != " trains"

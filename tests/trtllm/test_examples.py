@@ -3,7 +3,9 @@
 import runpy
 import sys
 
+import samplerkit_trtllm
 from tests.support.environment import MODEL, ROOT
+from tests.support.manual import run_readme_line
 
 
 def run(script, *arguments):
@@ -34,3 +36,11 @@ def test_the_legacy_runtime_repeats_a_token_unpatched(unpatched, capsys):
 def test_the_legacy_runtime_is_right_patched(capsys):
     assert run("trtllm_legacy.py", MODEL) == 0
     assert "1.0 * logits: ' one two three one two three'" in capsys.readouterr().out
+
+
+def test_the_readmes_line(trtllm):
+    with trtllm.LLM(model=MODEL) as llm:
+        names = {"samplerkit_trtllm": samplerkit_trtllm, "llm": llm}
+        output = run_readme_line("TensorRT-LLM", prompt="I like trains. " * 5 + "I like", **names)
+    assert output.outputs[0].text
+    assert not output.outputs[0].text.startswith(" trains")

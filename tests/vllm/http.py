@@ -6,8 +6,8 @@ import httpx
 
 from tests.support.environment import MODEL
 
-LOOP = " red green blue" * 4
-CHAT = [{"role": "user", "content": f"Repeat after me:{LOOP}"}]
+LOOP = "I like trains. I like trains. I like"
+CHAT = [{"role": "user", "content": f"Repeat after me: {LOOP}"}]
 # A chat in which the model goes on with its own loop.
 GOING_ON = {
     "messages": [*CHAT, {"role": "assistant", "content": LOOP}],

@@ -1,13 +1,15 @@
 import runpy
+import subprocess
 
 from tests.support import vllm_engine
 from tests.support.environment import ROOT
+from tests.support.manual import blocks
 
 
 def run_example(name, capsys, *args, **kwargs):
     runpy.run_path(ROOT / "examples" / name)["main"](*args, **kwargs)
     lines = [line for line in capsys.readouterr().out.splitlines() if "DRY:" in line]
-    assert ["red green blue red" in line for line in lines] == [True, False]
+    assert ["I like trains" in line for line in lines] == [True, False]
 
 
 def test_offline(capsys):
@@ -16,3 +18,9 @@ def test_offline(capsys):
 
 def test_openai_client(capsys, server):
     run_example("vllm_openai_client.py", capsys, f"{server}/v1")
+
+
+def test_the_manuals_request(server):
+    _, request = blocks("docs/engines/vllm.md", "sh")[0].split("\n", 1)
+    request = request.replace("127.0.0.1:8000", server)
+    assert b'"finish_reason"' in subprocess.check_output(request, shell=True)

@@ -56,7 +56,7 @@ def test_defaults_skip_tools_structured_output_and_beams(server):
             unset == tokens(server, send, **fields, **OFF) != tokens(server, send, **fields, **DRY)
         )
     beams = choice_of(complete(server, use_beam_search=True, n=1, max_tokens=3))
-    assert beams["text"] == " red green blue"
+    assert beams["text"] == " trains. I"
 
 
 def test_what_the_engines_mode_rules_out_is_a_400_when_streaming(server):
