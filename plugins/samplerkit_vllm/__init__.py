@@ -5,6 +5,9 @@ __all__: list[str] = []
 
 def register() -> None:
     """vLLM's general plugin. It runs in every process of the engine."""
+    from samplerkit_patches.environment import apply_unless_chosen
     from samplerkit_vllm.attach import attach
+    from samplerkit_vllm.engine import VLLM
 
-    attach()
+    apply_unless_chosen("vllm")
+    attach(VLLM)

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from copy import copy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,27 +14,17 @@ from numpy.typing import NDArray
 
 from samplerkit.chain import Chain
 from samplerkit.errors import SettingsError
-from samplerkit.handover import NEUTRAL, Division, Native, divide
+from samplerkit.handover import NEUTRAL, Division, divide
 from samplerkit.serving import Layer, is_setting, load_defaults, pick, resolve
 from samplerkit.settings import Settings
 from samplerkit.steps import active_steps
 from samplerkit.token_rules import text_rules
 from samplerkit.vocabulary import Vocabulary
 from samplerkit_vllm import ticket
+from samplerkit_vllm.engine import RUNNER_V1, RUNNER_V2, WITHOUT_PENALTIES, Engine
 
 logger = logging.getLogger("vllm.samplerkit")
 
-NATIVE = Native(
-    before=("penalties",),
-    after=("temperature", "min_p", "top_k", "top_p"),
-    limits={
-        "temperature": (0.01, 2),
-        "top_p": (1e-6, 1),
-        "repetition_penalty": (1e-3, 1e3),
-        "frequency_penalty": (-2, 2),
-        "presence_penalty": (-2, 2),
-    },
-)
 # The engine keeps a seed in an int64, and adds the child's number to it.
 _LARGEST_SEED = 2**63 - 2**20
 
@@ -48,13 +38,14 @@ class Admission:
     # The engine that this process serves, for the HTTP layer, whose requests do not lead to it.
     current: ClassVar[Admission | None] = None
 
-    def __init__(self, config: Any, tokenizer: Any) -> None:
+    def __init__(self, engine: Engine, config: Any, tokenizer: Any) -> None:
         self.defaults = configured_defaults(config)
         self.vocab_size: int = config.model_config.get_vocab_size()
         self.eos_id: int | None = getattr(tokenizer, "eos_token_id", None)
         # Over HTTP the defaults go in earlier, where tool calls, beams and speech can be told.
         self.serves_http = False
-        self._config = config
+        self._engine, self._config = engine, config
+        self._native = RUNNER_V2 if engine.uses_runner_v2(config) else RUNNER_V1
         self._vocabulary = _vocabulary(config, tokenizer)
         try:
             self.divide(resolve(self.defaults))
@@ -64,13 +55,13 @@ class Admission:
     def divide(self, settings: Settings, has_embeddings: bool = False) -> Division:
         """Who runs what. Refuses what this engine cannot run."""
         # The engine's penalties would take each embedding for token 0.
-        division = divide(settings, replace(NATIVE, before=()) if has_embeddings else NATIVE)
+        division = divide(settings, WITHOUT_PENALTIES if has_embeddings else self._native)
         if (settings.seed or 0) > _LARGEST_SEED:
             raise SettingsError(f"seed should be at most {_LARGEST_SEED}")
         if division.chain is None:
             return division
         steps = active_steps(division.chain)
-        if mode := mode_without_processors(self._config):
+        if mode := self._engine.mode_without_chains(self._config):
             raise SettingsError(f"{switched_on(division.chain)} cannot be used with {mode}")
         if steps[-1].stateful and (mode := mode_without_state(self._config)):
             raise SettingsError(f"{steps[-1].switches[0]} keeps state, which {mode} does not allow")
@@ -90,23 +81,25 @@ class Admission:
         extra_args = params.extra_args or {}
         if ticket.KEY in extra_args:
             raise SettingsError(f"{ticket.KEY} is reserved")
-        asked = pick(extra_args)
+        engine = self._engine
+        engine.check_own_samplers(params, self._config)
+        asked = pick_for(engine, extra_args)
         skipped = self.serves_http or skip_defaults.get() or params.structured_outputs is not None
         defaults = {} if skipped else self.defaults
-        if not (asked or defaults):
+        # A neutral value cannot be told from one that was not given.
+        forked = _changed(params, engine.own_fields)
+        if not (asked or defaults or (forked and engine.hands_over_own_fields())):
             return params, None
 
-        # A neutral value cannot be told from one that was not given.
-        given = {name: getattr(params, name) for name in NEUTRAL}
-        own = {name: value for name, value in given.items() if value != NEUTRAL[name]}
-        settings = resolve(defaults, pick(own | {"seed": params.seed}), asked)
+        own = engine.translate(_changed(params, NEUTRAL) | forked | {"seed": params.seed})
+        settings = resolve(defaults, pick(own), asked)
         division = self.divide(settings)
         if has_embeddings and division.chain is not None:
             division = self.divide(settings, has_embeddings)
 
         params = params.clone()
-        for name, value in division.engine.items():
-            setattr(params, name, value)
+        for name, value in (division.engine | dict(engine.own_fields)).items():
+            setattr(params, name, copy(value))
         params.seed = settings.seed
         params.extra_args = without_settings(extra_args) or None
         vars(params).pop("sampling_type", None)
@@ -120,6 +113,11 @@ class Admission:
         length = len(request.prompt_token_ids if holes is None else holes)
         chain = Chain(settings, self._vocabulary, length, params.all_stop_token_ids)
         ticket.issue(params, chain, holes)
+
+
+def pick_for(engine: Engine, fields: Mapping[str, Any]) -> Layer:
+    """Without the warning that a sampler has no effect, where the engine has that sampler."""
+    return pick({key: value for key, value in fields.items() if key not in engine.own_samplers})
 
 
 def without_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,17 +140,6 @@ def switched_on(settings: Settings) -> str:
     return ", ".join(n for step in active_steps(settings) for n in step.switches if n in changed)
 
 
-def mode_without_processors(config: Any) -> str | None:
-    """The mode, if any, in which the engine never calls a logits processor."""
-    from vllm.platforms import current_platform
-
-    if getattr(config.model_config, "is_diffusion", False):
-        return "a diffusion model"
-    if getattr(current_platform, "uses_standalone_cpu_model_runner", bool)():
-        return "the engine's CPU runner without Triton"
-    return None
-
-
 def mode_without_state(config: Any) -> str | None:
     """The mode, if any, in which a worker does not see each of a request's draws."""
     if config.speculative_config is not None:
@@ -160,6 +147,11 @@ def mode_without_state(config: Any) -> str | None:
     if getattr(config.parallel_config, "enable_batch_sharded_sampling", False):
         return "batch-sharded sampling"
     return None
+
+
+def _changed(params: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: getattr(params, name, default) for name, default in defaults.items()}
+    return {name: value for name, value in given.items() if value != defaults[name]}
 
 
 def _vocabulary(config: Any, tokenizer: Any) -> Vocabulary | None:

@@ -1,4 +1,4 @@
-"""Where the plugin hooks into vLLM's front end. Each hook waits for its module's import."""
+"""Where the plugin hooks into the engine's front end. Each hook waits for its module's import."""
 
 import copy
 import inspect
@@ -14,6 +14,7 @@ import wrapt
 from samplerkit.errors import SettingsError
 from samplerkit_vllm import http, ticket
 from samplerkit_vllm.admission import Admission, skip_defaults
+from samplerkit_vllm.engine import Engine
 
 logger = logging.getLogger("vllm.samplerkit")
 
@@ -24,10 +25,10 @@ Wrapper = Callable[[Original, Any, Arguments, Keywords], Any]
 
 
 @cache
-def attach() -> None:
-    hook = _wrap_on_import
-    hook("v1.engine.input_processor", "InputProcessor.__init__", _start_admission)
-    hook("v1.engine.input_processor", "InputProcessor.process_inputs", _admit)
+def attach(engine: Engine) -> None:
+    hook = partial(wrap_on_import, engine)
+    hook("v1.engine.input_processor", "InputProcessor.__init__", partial(_start_admission, engine))
+    hook("v1.engine.input_processor", "InputProcessor.process_inputs", partial(_admit, engine))
     hook("v1.engine.parallel_sampling", "ParentRequest.get_child_info", _number_child)
     hook(
         "entrypoints.generate.beam_search.offline",
@@ -36,7 +37,7 @@ def attach() -> None:
     )
     hook("entrypoints.llm", "LLM.chat", _chat)
     hook("entrypoints.llm", "LLM.enqueue_chat", _chat)
-    hook("entrypoints.launchers.app", "register_api_routers", _add_routes)
+    hook(*engine.adds_routes, _add_routes)
     for module, request, takes_defaults, has_beams in [
         ("openai.completion", "CompletionRequest", True, True),
         ("openai.chat_completion", "ChatCompletionRequest", True, True),
@@ -45,54 +46,54 @@ def attach() -> None:
         ("speech_to_text.translation", "TranslationRequest", False, True),
     ]:
         module = f"entrypoints.{module}.protocol"
-        hook(module, f"{request}.to_sampling_params", partial(_http_params, takes_defaults))
+        hook(module, f"{request}.to_sampling_params", partial(_http_params, engine, takes_defaults))
         if has_beams:
-            hook(module, f"{request}.to_beam_search_params", _http_beams)
+            hook(module, f"{request}.to_beam_search_params", partial(_http_beams, engine))
 
 
 def is_attached() -> bool:
     return attach.cache_info().currsize > 0
 
 
-def _wrap_on_import(module_name: str, name: str, wrapper: Wrapper) -> None:
+def wrap_on_import(engine: Engine, module_name: str, name: str, wrapper: Wrapper) -> None:
     def wrap(module: ModuleType) -> None:
         try:
             wrapt.wrap_function_wrapper(module, name, wrapper)
         except AttributeError:
-            logger.warning("samplerkit does not know this vLLM: %s has no %s", module_name, name)
+            logger.warning(
+                "samplerkit does not know this engine: %s has no %s", module.__name__, name
+            )
 
-    wrapt.register_post_import_hook(wrap, f"vllm.{module_name}")
-
-
-@cache
-def _refusal() -> type[Exception]:
-    """The engine answers its own validation error with a 400, and any other with a 500."""
-    from vllm.exceptions import VLLMValidationError
-
-    return type("SettingsError", (VLLMValidationError, SettingsError), {})
+    wrapt.register_post_import_hook(wrap, f"{engine.package}.{module_name}")
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def _refusing(engine: Engine) -> Iterator[None]:
     try:
         yield
     except SettingsError as error:
-        raise _refusal()(str(error)) from None
+        raise engine.refusal(str(error)) from None
 
 
-def _start_admission(init: Original, processor: Any, args: Arguments, kwargs: Keywords) -> None:
+def _start_admission(
+    engine: Engine, init: Original, processor: Any, args: Arguments, kwargs: Keywords
+) -> None:
     init(*args, **kwargs)
-    admission = Admission(processor.vllm_config, processor.tokenizer)
+    admission = Admission(
+        engine, getattr(processor, f"{engine.package}_config"), processor.tokenizer
+    )
     processor.samplerkit_admission = Admission.current = admission
 
 
-def _admit(process: Original, processor: Any, args: Arguments, kwargs: Keywords) -> Any:
+def _admit(
+    engine: Engine, process: Original, processor: Any, args: Arguments, kwargs: Keywords
+) -> Any:
     def split(request_id: str, prompt: Any, params: Any, *rest: Any, **more: Any) -> Any:
         if not hasattr(params, "extra_args"):
             return process(request_id, prompt, params, *rest, **more)
         admission: Admission = processor.samplerkit_admission
         embedded = isinstance(prompt, Mapping) and prompt.get("prompt_embeds") is not None
-        with _refusing():
+        with _refusing(engine):
             params, settings = admission.admit(params, embedded)
             request = process(request_id, prompt, params, *rest, **more)
             if settings is not None:
@@ -136,23 +137,32 @@ def _add_routes(register: Original, _: Any, args: Arguments, kwargs: Keywords) -
 
 
 def _http_params(
-    takes_defaults: bool, convert: Any, request: Any, args: Arguments, kwargs: Keywords
+    engine: Engine,
+    takes_defaults: bool,
+    convert: Any,
+    request: Any,
+    args: Arguments,
+    kwargs: Keywords,
 ) -> Any:
     from samplerkit_vllm.front_ends import ban_tokens
 
     model_defaults = args[1] if len(args) > 1 else kwargs.get("default_sampling_params")
-    with _refusing():
+    with _refusing(engine):
         params = http.sampling_params(
+            engine,
             request,
             lambda changed: convert.__func__(changed, *args, **kwargs),
             model_defaults or {},
             takes_defaults,
         )
         ban_tokens(request, params)
+        engine.complete_params(request, params)
     return params
 
 
-def _http_beams(convert: Original, request: Any, args: Arguments, kwargs: Keywords) -> Any:
-    with _refusing():
-        http.refuse_with_beams(request)
+def _http_beams(
+    engine: Engine, convert: Original, request: Any, args: Arguments, kwargs: Keywords
+) -> Any:
+    with _refusing(engine):
+        http.refuse_with_beams(engine, request)
     return convert(*args, **kwargs)

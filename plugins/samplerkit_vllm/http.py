@@ -11,10 +11,12 @@ from samplerkit.errors import SettingsError
 from samplerkit.handover import NEUTRAL, divide
 from samplerkit.serving import Layer, pick, resolve
 from samplerkit_vllm import ticket
-from samplerkit_vllm.admission import NATIVE, Admission, switched_on, without_settings
+from samplerkit_vllm.admission import Admission, pick_for, switched_on, without_settings
+from samplerkit_vllm.engine import RUNNER_V2, Engine
 
 
 def sampling_params(
+    engine: Engine,
     request: Any,
     convert: Callable[[Any], Any],
     model_defaults: Mapping[str, Any],
@@ -22,26 +24,29 @@ def sampling_params(
 ) -> Any:
     """`convert` is the engine's own way from a request to its parameters."""
     admission = note_http()
-    xargs = getattr(request, "vllm_xargs", None) or {}
+    xargs = getattr(request, engine.xargs, None) or {}
     if ticket.KEY in xargs:
         raise SettingsError(f"{ticket.KEY} is reserved")
     defaults: Layer = {}
     if admission and admission.defaults and takes_defaults and not _must_copy(request):
         defaults = admission.defaults
-    extra, asked = request.model_extra or {}, pick(xargs)
-    if not (pick(extra) or asked or defaults):
+    extra, asked = engine.translate(request.model_extra or {}), pick_for(engine, xargs)
+    forked = _own_fields(engine, request)
+    handed_over = forked and engine.hands_over_own_fields()
+    if not (pick_for(engine, extra) or asked or defaults or handed_over):
         return convert(request)
 
     declared = [name for name in [*NEUTRAL, "seed"] if name in type(request).model_fields]
     settings = resolve(
         pick({name: model_defaults.get(name) for name in NEUTRAL}),
         defaults,
-        pick(extra | {name: getattr(request, name) for name in declared}),
+        pick_for(engine, {**extra, **forked} | {name: getattr(request, name) for name in declared}),
         asked,
     )
-    division = admission.divide(settings) if admission else divide(settings, NATIVE)
-    engine = division.engine | {"seed": settings.seed}
-    changes = {name: engine[name] for name in declared} | {"vllm_xargs": without_settings(xargs)}
+    division = admission.divide(settings) if admission else divide(settings, RUNNER_V2)
+    theirs = {**division.engine, **engine.own_fields, "seed": settings.seed}
+    changes = {name: theirs[name] for name in [*declared, *forked]}
+    changes[engine.xargs] = without_settings(xargs)
     params = convert(request.model_copy(update=changes))
     # Plain data that admission reads again, since a render server sends it on as JSON.
     ours = settings.model_dump(mode="json", exclude_defaults=True)
@@ -49,10 +54,14 @@ def sampling_params(
     return params
 
 
-def refuse_with_beams(request: Any) -> None:
+def refuse_with_beams(engine: Engine, request: Any) -> None:
     """The engine's beam search ranks raw logprobs, and would drop our settings unseen."""
     note_http()
-    settings = resolve(pick(request.model_extra or {}), pick(request.vllm_xargs or {}))
+    fields = dict(engine.translate(request.model_extra or {}))
+    if engine.hands_over_own_fields():
+        fields |= _own_fields(engine, request)
+    xargs = getattr(request, engine.xargs, None) or {}
+    settings = resolve(pick_for(engine, fields), pick_for(engine, xargs))
     if names := switched_on(settings):
         raise SettingsError(f"{names} cannot be used with beam search")
 
@@ -61,6 +70,12 @@ def note_http() -> Admission | None:
     if Admission.current is not None:
         Admission.current.serves_http = True
     return Admission.current
+
+
+def _own_fields(engine: Engine, request: Any) -> Mapping[str, Any]:
+    """Those of a fork's sampler fields that this kind of request declares, and that were sent."""
+    sent = engine.own_fields.keys() & type(request).model_fields & request.model_fields_set
+    return engine.translate({name: getattr(request, name) for name in sorted(sent)})
 
 
 def _must_copy(request: Any) -> bool:

@@ -1,6 +1,8 @@
-"""What `samplerkit doctor` says about vLLM."""
+"""What `samplerkit doctor` says about vLLM and Aphrodite."""
 
 from samplerkit.hooks import Engine, Fault, hookimpl
+from samplerkit_patches import Patch
+from samplerkit_vllm.aphrodite import samplers_patch
 
 
 @hookimpl
@@ -10,12 +12,36 @@ def samplerkit_engines() -> list[Engine]:
         module="vllm",
         distributions=("vllm",),
         enable='Installing samplerkit is enough. Send a setting, such as "dry_multiplier": 0.8.',
-        tested="the real engine on a CPU: 0.35.0",
+        tested="the real engine on a CPU: 0.35.0, and 0.32.0 under both model runners",
         faults=(
             Fault(
                 symptom="DRY, XTC and other samplers' fields are accepted and ignored.",
                 cover="the plugin",
             ),
+            Fault(
+                symptom="With speculative decoding, Model Runner V1 skips logits processors.",
+                cover="The plugin refuses the request. Other processors stay without effect.",
+                versions="<0.34",
+            ),
         ),
     )
-    return [vllm]
+    aphrodite = Engine(
+        name="aphrodite",
+        module="aphrodite",
+        distributions=("aphrodite-engine",),
+        enable="Installing samplerkit is enough. The engine's own fields keep their names.",
+        tested="the real engine on a CPU: 0.23.0 and 0.24.1, under both model runners",
+        faults=(
+            Fault(
+                symptom="Chat requests drop DRY, XTC and the engine's other sampler fields.",
+                cover="the plugin",
+                versions=">=0.24",
+            ),
+        ),
+    )
+    return [vllm, aphrodite]
+
+
+@hookimpl
+def samplerkit_patches() -> list[Patch]:
+    return [samplers_patch.PATCH]

@@ -1,7 +1,8 @@
-"""Starting the real vLLM, in this process or as a server, with a small model in float32."""
+"""Starting the real vLLM or a fork, in this process or as a server, with a small model."""
 
 import contextlib
 import gc
+import importlib
 import json
 import os
 import socket
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 
@@ -25,16 +27,26 @@ SMALL = {
 
 
 @contextlib.contextmanager
-def offline(**options):
-    from vllm import LLM
-
-    llm = LLM(MODEL, **SMALL | options)
+def offline(package="vllm", **options):
+    llm = importlib.import_module(package).LLM(MODEL, **SMALL | options)
     try:
         yield llm
     finally:
         llm.llm_engine.engine_core.shutdown()
         vars(llm).clear()
         gc.collect()
+
+
+@contextlib.contextmanager
+def on_runner(version, package="vllm", **options):
+    """An offline engine under Model Runner V1 or V2."""
+    envs = importlib.import_module(f"{package}.envs")
+    with patch.dict(os.environ, {f"{package.upper()}_USE_V2_MODEL_RUNNER": str(version - 1)}):
+        envs.disable_envs_cache()
+        with offline(package, **options) as llm:
+            assert hasattr(model_runner(llm), "req_states") == (version == 2)
+            yield llm
+    envs.disable_envs_cache()
 
 
 def engine_core(llm):
@@ -53,13 +65,13 @@ def flags(options):
 
 
 @contextlib.contextmanager
-def serve(environment=(), **options):
+def serve(environment=(), program=None, **options):
     """Yields the base URL of `vllm serve`, on loopback."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    command = [Path(sys.executable).with_name("vllm"), "serve", MODEL]
+    command = [*(program or [Path(sys.executable).with_name("vllm")]), "serve", MODEL]
     command += flags(SMALL | options | {"host": "127.0.0.1", "port": port})
     environment = os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"} | dict(environment)
     with tempfile.NamedTemporaryFile("w+", prefix="vllm-serve-") as log:

@@ -5,7 +5,6 @@ from functools import partial
 from unittest.mock import patch
 
 import numpy as np
-import torch
 from vllm import SamplingParams
 
 from samplerkit.device import launches
@@ -13,6 +12,7 @@ from samplerkit_vllm import runner_v2
 from tests.conformance import Adapter
 from tests.support import reference
 from tests.support.vllm_engine import model_runner
+from tests.vllm.scenes import prompt_of
 
 ENGINE_FIELDS = {"temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed"}
 
@@ -30,17 +30,6 @@ def params_of(request, **more):
         allowed_token_ids=request.allowed and list(request.allowed),
         **more,
     )
-
-
-def prompt_of(request):
-    if not request.embedded:
-        return {"prompt_token_ids": request.prompt}
-    embed = reference.load_model().get_input_embeddings()
-    prompt = {"prompt_embeds": embed(torch.tensor(request.prompt)).detach()}
-    if len(request.embedded) < len(request.prompt):
-        prompt["prompt_token_ids"] = request.prompt_with(lambda _: 0)
-        prompt["prompt_is_token_ids"] = [t >= 0 for t in request.prompt_with(lambda _: -1)]
-    return prompt
 
 
 def outputs(llm, requests, **more):

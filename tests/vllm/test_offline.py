@@ -6,30 +6,31 @@ from unittest.mock import patch
 
 import pytest
 import torch
+import vllm
 from vllm import SamplingParams
 
-from samplerkit import Chain, SettingsError, apply
-from samplerkit_vllm import runner_v2
+from samplerkit import SettingsError
+from samplerkit_vllm import runner_v2, ticket
 from tests.conformance import Conformance, Request
 from tests.conformance.oracle import Oracle
 from tests.support import reference, vllm_engine
+from tests.support.manual import run_readme_line
 from tests.vllm import offline
+from tests.vllm.scenes import (
+    TIGHT,
+    assert_logprobs_are_the_cores,
+    expecting_preemption,
+    long_prompts,
+)
 
 DRY = {"temperature": 0, "dry_multiplier": 3}
-CHUNK = 48
 
 
 @pytest.fixture(scope="module")
 def llm():
     with vllm_engine.offline(
         async_scheduling=True,
-        max_num_batched_tokens=CHUNK,
-        block_size=32,
-        num_gpu_blocks_override=9,
-        enable_prefix_caching=False,
-        enable_prompt_embeds=True,
-        logprobs_mode="processed_logprobs",
-        max_logprobs=64,
+        **TIGHT,
         # Given twice, by the entry point and here. Each step must still run once.
         logits_processors=["samplerkit_vllm.processor:LogitsProcessor"],
     ) as llm:
@@ -46,20 +47,6 @@ def oracle(llm, tokenizer):
 def kernels(request, llm):
     with offline.on_triton_kernels(llm) if request.param == "triton" else contextlib.nullcontext():
         yield
-
-
-@contextlib.contextmanager
-def expecting_preemption(llm):
-    scheduler = vllm_engine.engine_core(llm).scheduler
-    with patch.object(scheduler, "_preempt_request", wraps=scheduler._preempt_request) as preempt:
-        yield
-    assert any(call.args[0].num_output_tokens > 1 for call in preempt.call_args_list)
-
-
-def long_prompts(tokenizer, count):
-    """Longer than a chunk, and about to need a third block, of which there are too few."""
-    texts = [" red green blue", " one two three four", " cat dog", " up down left", " a b c d e"]
-    return [tokenizer.encode(text * 30)[: 56 + at] for at, text in enumerate(texts[:count])]
 
 
 class TestConformance(Conformance):
@@ -79,19 +66,6 @@ def test_chunked_prefill_preemption_and_slot_reuse(llm, oracle, tokenizer, kerne
     prompts = long_prompts(tokenizer, len(requests))
     with expecting_preemption(llm):
         oracle.check_greedy(*map(Request, prompts, requests, [12] * len(requests)))
-
-
-def assert_logprobs_are_the_cores(output, request, tokenizer, seed_offset=0):
-    tokens, settings = list(output.token_ids), request.settings
-    chain = Chain(
-        settings | {"seed": settings["seed"] + seed_offset}, tokenizer, len(request.prompt)
-    )
-    rows = reference.logits_along(reference.load_model(), request.prompt, tokens)
-    for at, (row, reported) in enumerate(zip(rows, output.logprobs, strict=True)):
-        logits = apply(torch.tensor([row]), [request.prompt + tokens[:at]], [chain])
-        expected = logits[0].log_softmax(0)[list(reported)].exp()
-        actual = torch.tensor([entry.logprob for entry in reported.values()]).exp()
-        torch.testing.assert_close(actual, expected, rtol=5e-3, atol=1e-5)
 
 
 def test_processed_logprobs_equal_the_cores(llm, oracle, tokenizer, kernels):
@@ -162,6 +136,14 @@ def test_embeddings_are_no_run_of_token_zero(llm, oracle, kernels):
 def test_a_copy_of_the_histories_too_large_for_the_gpu_is_mapped(llm, oracle):
     with patch.object(runner_v2, "MAX_MIRROR_BYTES", 0), offline.on_triton_kernels(llm):
         oracle.check_greedy(Request(oracle.loop, DRY, 3))
+
+
+def test_the_readmes_line(llm):
+    processor = offline.processors(llm)[0]
+    with patch.object(processor, "add_request", wraps=processor.add_request) as add:
+        (result,) = run_readme_line("vLLM", llm=llm, vllm=vllm, prompt="Once")
+    assert result.finished
+    assert ticket.redeem(add.call_args.args[1]).chain.settings.dry_multiplier == 0.8
 
 
 def admitted(llm, params):

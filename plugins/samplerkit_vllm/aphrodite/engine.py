@@ -1,0 +1,94 @@
+"""Where Aphrodite differs from vLLM, above all in the sampler fields that it has added."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
+from samplerkit.errors import SettingsError, shown
+from samplerkit_patches.control import is_applied
+from samplerkit_vllm.aphrodite.samplers_patch import PATCH
+from samplerkit_vllm.engine import Engine
+
+_USE_V1 = "select V1 with APHRODITE_USE_V2_MODEL_RUNNER=0"
+_NUMBER = TypeAdapter(FiniteFloat)
+
+
+class Aphrodite(Engine):
+    package = "aphrodite"
+    adds_routes = ("entrypoints.serve", "register_aphrodite_serve_api_routers")
+    own_samplers = frozenset({"skew", "banned_strings"})
+    own_fields: ClassVar[Mapping[str, Any]] = {
+        "dry_multiplier": 0.0,
+        "dry_base": 1.75,
+        "dry_allowed_length": 2,
+        "dry_sequence_breakers": None,
+        "dry_sequence_breaker_ids": [],
+        "dry_range": 0,
+        "dry_max_ngram": 12,
+        "dry_max_occurrences": 8,
+        "dry_early_exit_match_len": 8,
+        "no_repeat_ngram_size": 0,
+        "nsigma": 0.0,
+        "dynatemp_min": 0.0,
+        "dynatemp_max": 0.0,
+        "dynatemp_exponent": 1.0,
+        "temperature_last": False,
+        "smoothing_factor": 0.0,
+        "smoothing_curve": 1.0,
+        "typical_p": 1.0,
+        "epsilon_cutoff": 0.0,
+        "eta_cutoff": 0.0,
+        "tfs": 1.0,
+        "top_a": 0.0,
+        "xtc_probability": 0.0,
+        "xtc_threshold": 0.1,
+        "mirostat_mode": 0,
+        "mirostat_tau": 0.0,
+        "mirostat_eta": 0.0,
+    }
+
+    def uses_runner_v2(self, config: Any) -> bool:
+        # Before 0.22 only the variable chose it.
+        chosen = self.module("envs").APHRODITE_USE_V2_MODEL_RUNNER
+        return bool(getattr(config, "use_v2_model_runner", chosen))
+
+    def mode_without_chains(self, config: Any) -> str | None:
+        from samplerkit_vllm.aphrodite.runners import fits_runner_v2
+
+        if self.platform_says("is_metal"):
+            return "the engine's Metal runner"
+        if self.uses_runner_v2(config) and not fits_runner_v2():
+            return f"this version's Model Runner V2; {_USE_V1}"
+        return super().mode_without_chains(config)
+
+    def hands_over_own_fields(self) -> bool:
+        return is_applied(PATCH.name) and not self.platform_says("is_metal")
+
+    def translate(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        fields = dict(fields)
+        for name in ("epsilon_cutoff", "eta_cutoff"):
+            # The engine takes a probability. From 1 up that leaves one token, and can only be a
+            # front end's value, which is in units of 1e-4 like ours.
+            if isinstance(value := fields.get(name), float) and 0 < value < 1:
+                fields[name] = max(value * 1e4, 0.01)
+        if isinstance(order := fields.get("sampler_priority"), list):
+            names = {step.value: step.name for step in self.module("sampling_params").SamplerID}
+            fields["sampler_priority"] = [
+                names.get(step, step) if isinstance(step, int) else step for step in order
+            ]
+        return fields
+
+    def complete_params(self, request: Any, params: Any) -> None:
+        if (skew := (request.model_extra or {}).get("skew")) is not None:
+            try:
+                params.skew = _NUMBER.validate_python(skew)
+            except ValidationError:
+                raise SettingsError(f"skew should be a number; got {shown(skew)}") from None
+
+    def check_own_samplers(self, params: Any, config: Any) -> None:
+        if params.skew and self.uses_runner_v2(config) and self.hands_over_own_fields():
+            raise SettingsError(f"skew cannot be used with Model Runner V2; {_USE_V1}")
+
+
+APHRODITE = Aphrodite()

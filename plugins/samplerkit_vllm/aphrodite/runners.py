@@ -1,0 +1,107 @@
+"""Puts the chain into Aphrodite's workers, at the place that vLLM has for a logits processor."""
+
+from __future__ import annotations
+
+import inspect
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from samplerkit_patches import Unrecognised
+from samplerkit_patches.structure import expect_parameters, expect_source, source_of
+from samplerkit_vllm import ticket
+from samplerkit_vllm.aphrodite.engine import APHRODITE
+from samplerkit_vllm.attach import Arguments, Keywords, Original, wrap_on_import
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from samplerkit.slots import StepRows
+
+# The arguments of `apply_sampling_params` that make up a `StepRows`.
+_ROWS = ("idx_mapping_np", "expanded_idx_mapping", "pos", "input_ids", "expanded_local_pos")
+_SHORTCUTS = ("self._requires_logits_processing(", "self.needs_logits_processing[")
+
+
+@cache
+def attach() -> None:
+    wrap_on_import(APHRODITE, "v1.worker.gpu_model_runner", "build_logitsprocs", _add_processor)
+    wrap_on_import(APHRODITE, "v1.worker.gpu.model_runner", "GPUModelRunner.load_model", _add_hook)
+
+
+def _add_processor(build: Original, _: Any, args: Arguments, kwargs: Keywords) -> Any:
+    from samplerkit_vllm.runner_v1 import Processor
+
+    processors = build(*args, **kwargs)
+    config, device, _, is_pooling, *_ = inspect.signature(build).bind(*args, **kwargs).args
+    if not is_pooling and config.speculative_config is None:
+        processors.non_argmax_invariant.append(Processor(config, device))
+    return processors
+
+
+def _add_hook(load_model: Original, runner: Any, args: Arguments, kwargs: Keywords) -> None:
+    load_model(*args, **kwargs)
+    stock = APHRODITE.module("v1.worker.gpu.sample.sampler").Sampler
+    if isinstance(runner.sampler, stock) and fits_runner_v2():
+        runner.sampler.samplerkit_hook = SamplerHook(runner.aphrodite_config, runner.sampler)
+
+
+@cache
+def fits_runner_v2() -> bool:
+    """Whether `SamplerHook` knows the sampler. If not, admission refuses requests for a chain."""
+    try:
+        sampler = APHRODITE.module("v1.worker.gpu.sample.sampler").Sampler
+        process = sampler.apply_sampling_params
+        expect_parameters(sampler.add_request, "self", "req_idx", "prompt_len", "sampling_params")
+        expect_source(process, "self.sampling_states.apply_temperature(logits,")
+    except (AttributeError, ImportError, OSError, Unrecognised):
+        return False
+    before = source_of(process).partition(".apply_temperature(")[0]
+    exits_known = before.count("return ") == sum(map(before.count, _SHORTCUTS))
+    return exits_known and inspect.signature(process).parameters.keys() >= set(_ROWS)
+
+
+class SamplerHook:
+    """Model Runner V2 has no logits processors here, so this stands in for four of its methods."""
+
+    def __init__(self, config: Any, sampler: Any) -> None:
+        from samplerkit_vllm.runner_v2 import make_slots
+
+        self.slots = make_slots(config, sampler.req_states)
+        self._sampler = sampler
+        self._has_chain = np.zeros(sampler.req_states.max_num_reqs, bool)
+        self._rows: StepRows | None = None
+        self._names = [*inspect.signature(sampler.apply_sampling_params).parameters]
+
+        states = sampler.sampling_states
+        self._add, sampler.add_request = sampler.add_request, self.add_request
+        self._process, sampler.apply_sampling_params = sampler.apply_sampling_params, self.process
+        self._divide, states.apply_temperature = states.apply_temperature, self.apply_temperature
+        # The engine skips all its steps for a plain batch. 0.23 asks a method, 0.24 an array.
+        if requires := getattr(sampler, "_requires_logits_processing", None):
+            sampler._requires_logits_processing = lambda slots: bool(self._rows) or requires(slots)
+
+    def add_request(self, req_idx: int, prompt_len: int, sampling_params: Any) -> None:
+        self._add(req_idx, prompt_len, sampling_params)
+        seat = ticket.redeem(sampling_params)
+        self.slots.seat(req_idx, seat)
+        self._has_chain[req_idx] = seat is not None
+        if seat is not None and hasattr(self._sampler, "needs_logits_processing"):
+            self._sampler.needs_logits_processing[req_idx] = True
+
+    def process(self, *args: Any, **kwargs: Any) -> Any:
+        from samplerkit.slots import StepRows
+
+        given = dict(zip(self._names, args, strict=False)) | kwargs
+        if self._has_chain[given["idx_mapping_np"]].any():
+            self._rows = StepRows(*(given[name] for name in _ROWS))
+        try:
+            return self._process(*args, **kwargs)
+        finally:
+            self._rows = None
+
+    def apply_temperature(self, logits: Tensor, *args: Any, **kwargs: Any) -> None:
+        if self._rows is not None:
+            self.slots.apply(logits, self._rows)
+        self._divide(logits, *args, **kwargs)

@@ -1,0 +1,91 @@
+"""What the plugin must know about vLLM. A fork overrides what it has changed."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from importlib import import_module
+from types import ModuleType
+from typing import Any, ClassVar
+
+from samplerkit.errors import SettingsError
+from samplerkit.handover import Native
+from samplerkit_patches.control import is_applied
+
+_CUTS = ("temperature", "min_p", "top_k", "top_p")
+_LIMITS = {
+    "temperature": (0.01, 2.0),
+    "top_p": (1e-6, 1.0),
+    "repetition_penalty": (1e-3, 1e3),
+    "frequency_penalty": (-2.0, 2.0),
+    "presence_penalty": (-2.0, 2.0),
+}
+# Model Runner V2 applies its penalties before a logits processor, and V1 after.
+RUNNER_V2 = Native(before=("penalties",), after=_CUTS, limits=_LIMITS)
+RUNNER_V1 = Native(after=("penalties", *_CUTS), limits=_LIMITS)
+WITHOUT_PENALTIES = Native(after=_CUTS, limits=_LIMITS)
+
+
+class Engine:
+    package = "vllm"
+    # The function that is given the web app in order to add routes, and its module.
+    adds_routes = ("entrypoints.launchers.app", "register_api_routers")
+    # The fields that a fork has added for samplers that the chain has too, with their defaults.
+    own_fields: ClassVar[Mapping[str, Any]] = {}
+    # Samplers that the chain lacks and the engine has.
+    own_samplers: ClassVar[frozenset[str]] = frozenset()
+
+    def module(self, name: str) -> ModuleType:
+        return import_module(f"{self.package}.{name}")
+
+    @property
+    def xargs(self) -> str:
+        return f"{self.package}_xargs"
+
+    @cached_property
+    def refusal(self) -> type[Exception]:
+        """The engine answers its own validation error with a 400, and any other with a 500."""
+        theirs = getattr(self.module("exceptions"), f"{self.package.upper()}ValidationError")
+        return type("SettingsError", (theirs, SettingsError), {})
+
+    def platform_says(self, question: str) -> bool:
+        platform = self.module("platforms").current_platform
+        # For a method that its release lacks, the instance gives None and a warning.
+        return hasattr(type(platform), question) and bool(getattr(platform, question)())
+
+    def uses_runner_v2(self, config: Any) -> bool:
+        return bool(getattr(config, "use_v2_model_runner", True))
+
+    def mode_without_chains(self, config: Any) -> str | None:
+        """The mode, if any, in which a chain would not be called, or not with the true history."""
+        if getattr(config.model_config, "is_diffusion", False):
+            return "a diffusion model"
+        if self.uses_runner_v2(config):
+            standalone = self.platform_says("uses_standalone_cpu_model_runner")
+            return "the engine's CPU runner without Triton" if standalone else None
+        if self.platform_says("is_tpu"):
+            return "Model Runner V1 on a TPU"
+        if config.speculative_config is not None:
+            return "speculative decoding under Model Runner V1"
+        # With a processor that is given explicitly, the engine puts the real ids in itself.
+        if config.scheduler_config.async_scheduling and not config.model_config.logits_processors:
+            # Importing the module here tells what becomes of the patch in a worker.
+            self.module("v1.worker.gpu_input_batch")
+            if not is_applied(patch := f"{self.package}.async-history"):
+                return f"async scheduling under Model Runner V1 while the patch {patch} is off"
+        return None
+
+    def hands_over_own_fields(self) -> bool:
+        """Whether `own_fields` alone are a reason to give a request a chain."""
+        return False
+
+    def translate(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A request's top-level fields, in the units and names that samplerkit reads."""
+        return fields
+
+    def complete_params(self, request: Any, params: Any) -> None:
+        """Add what the engine has dropped on the way from an HTTP request."""
+
+    def check_own_samplers(self, params: Any, config: Any) -> None:
+        """Refuse those that the engine would ignore."""
+
+
+VLLM = Engine()

@@ -1,0 +1,76 @@
+"""The engine's server with no flag for the plugin, and its worker in another process."""
+
+import json
+import sys
+
+import pytest
+from aphrodite.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+from samplerkit_vllm.admission import Admission
+from samplerkit_vllm.aphrodite import register
+from tests.aphrodite import offline
+from tests.support import reference, vllm_engine
+from tests.support.environment import CASES, MODEL
+from tests.vllm.http import CHAT, LOOP, chat, choice_of, complete, refusal, tokens
+
+DRY = {"dry_multiplier": 5, "dry_allowed_length": 1}
+
+
+@pytest.fixture(scope="module")
+def server():
+    variables = {"APHRODITE_USE_V2_MODEL_RUNNER": "0", "APHRODITE_ENABLE_V1_MULTIPROCESSING": "1"}
+    program = [sys.executable, "-m", "tests.support.aphrodite_cpu"]
+    with vllm_engine.serve(variables, program, async_scheduling=True) as url:
+        yield url
+
+
+def greedy(tokenizer, prompt, settings, length):
+    return reference.greedy(reference.load_model(), prompt, settings, length, tokenizer)
+
+
+def test_completions(server, tokenizer):
+    expected = greedy(tokenizer, tokenizer.encode(LOOP), DRY, 5)
+    assert tokens(server, **DRY) == tokens(server, aphrodite_xargs=DRY) == expected
+    assert tokens(server) != expected
+
+
+def test_chat(server, tokenizer):
+    response = chat(server, return_token_ids=True, **DRY)
+    prompt, answer = response.json()["prompt_token_ids"], choice_of(response)["token_ids"]
+    assert answer == greedy(tokenizer, prompt, DRY, len(answer)) != tokens(server, chat)
+
+
+def test_the_fields_that_chat_drops_are_kept_in_the_engines_units(monkeypatch):
+    register()
+    monkeypatch.setattr(Admission, "current", None)
+    fields = {"dry_multiplier": 1, "xtc_probability": 1, "epsilon_cutoff": 3e-4, "eta_cutoff": 2}
+    request = ChatCompletionRequest(
+        model=MODEL, messages=CHAT, skew=0.5, sampler_priority=[13, 0, "dry"], **fields
+    )
+    stock = request.to_sampling_params.__wrapped__(8, {})
+    assert stock.dry_multiplier == stock.xtc_probability == (1 if offline.BEFORE_0_24 else 0)
+
+    params = request.to_sampling_params(8, {})
+    assert params.extra_args.pop("order") == ["xtc", "top_k", "top_p", "dry"]
+    assert params.extra_args == pytest.approx(fields | {"epsilon_cutoff": 3})
+    assert (params.skew, params.dry_multiplier) == (0.5, 0)
+
+
+def test_sillytaverns_body(server, tokenizer):
+    bodies = json.loads((CASES / "sillytavern_request_bodies.json").read_text())["bodies"]
+    body = bodies["aphrodite"] | {"model": MODEL, "prompt": LOOP, "max_tokens": 4}
+    same = {"dry_multiplier": 0.8, "repetition_penalty": 1.1}
+    generated = tokens(server, **body | {"temperature": 0, "xtc_probability": 0})
+    assert generated == greedy(tokenizer, tokenizer.encode(LOOP), same, 4)
+    assert generated[0] not in tokens(server, **body | {"custom_token_bans": generated[:1]})
+
+
+@pytest.mark.parametrize("send", [complete, chat])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_bad_value_is_a_400_that_names_it(server, send, stream):
+    bad = {"dry_multiplier": 1, "dry_allowed_length": 0}
+    assert "dry_allowed_length" in refusal(send(server, stream=stream, **bad))
+
+
+def test_beam_search_is_refused_with_these_fields(server):
+    assert "beam search" in refusal(complete(server, use_beam_search=True, **DRY))
