@@ -1,5 +1,8 @@
 """What other programs call our settings, and their fields that are not ours."""
 
+from collections.abc import Mapping
+from typing import Any
+
 _SPELLINGS = {
     "temperature": "temp",
     "repetition_penalty": "rep_pen repeat_penalty",
@@ -51,3 +54,30 @@ _UNRELATED = """
     _from_model_config cache_implementation
 """
 UNRELATED = frozenset(_UNRELATED.split())
+
+# Fields for other back ends that ask nothing of a server: always, when empty, or when they only
+# repeat another field.
+_NOTES = frozenset(["api_type", "api_server", "cache_prompt", "num_ctx", "truncation_length"])
+_OFF_WHEN_EMPTY = """
+    logit_bias custom_token_bans ban_eos_token grammar grammar_string guided_grammar guided_json
+    json_schema negative_prompt speculative_ngram
+"""
+_COPIES = {
+    "max_new_tokens": "max_tokens",
+    "n_predict": "max_tokens",
+    "num_predict": "max_tokens",
+    "stopping_strings": "stop",
+    "sampler_seed": "seed",
+}
+
+
+def is_idle(name: str, body: Mapping[str, Any]) -> bool:
+    """Whether a server that lacks this field of the body still does all that the client asks."""
+    value = body[name]
+    if name in LACKING:
+        return value in (None, "", "[]", [], *LACKING[name])
+    if name in _OFF_WHEN_EMPTY.split():
+        return value in (None, "", [], False)
+    if name in _COPIES:
+        return bool(value == body.get(_COPIES[name]))
+    return name in _NOTES or (name == "add_bos_token" and value is True)

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from samplerkit import Settings, SettingsError
+from samplerkit.foreign_fields import is_idle
 from samplerkit.handover import NEUTRAL
 from samplerkit.serving import is_setting, load_defaults, pick, resolve
 from samplerkit_trtllm.params import attach, engine_fields, sampling_params, share_out
@@ -74,10 +75,15 @@ class Admission:
         if not isinstance(fields, dict):
             return body, None
         asked = pick(fields)
-        theirs = {name: value for name, value in fields.items() if not is_setting(name)}
-        if len(theirs) == len(fields) and not self.defaults:
+        theirs = {
+            name: value
+            for name, value in fields.items()
+            if not (is_setting(name) or is_idle(name, fields))
+        }
+        defaults = self.defaults if _takes_defaults(fields) else {}
+        if len(theirs) == len(fields) and not defaults:
             return body, None
-        settings = resolve(self._model_defaults(), self.defaults, asked)
+        settings = resolve(self._model_defaults(), defaults, asked)
         division = share_out(settings, self.llm, bool(fields.get("use_beam_search")))
         for name, value in engine_fields(settings, division).items():
             if division.chain is not None or name in settings.model_fields_set:
@@ -88,3 +94,11 @@ class Admission:
         """Empty unless the engine is set to use the model's generation_config.json."""
         values = getattr(self.llm, "_generation_config_explicit_values", None) or {}
         return pick({name: values[name] for name in NEUTRAL if name in values})
+
+
+def _takes_defaults(fields: dict[str, Any]) -> bool:
+    """Tool calls and structured output must be free to repeat, and beams would be refused."""
+    calls_tools = fields.get("tools") and fields.get("tool_choice") != "none"
+    shape = fields.get("response_format")
+    is_structured = isinstance(shape, dict) and shape.get("type") != "text"
+    return not (calls_tools or is_structured or fields.get("use_beam_search"))

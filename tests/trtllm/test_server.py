@@ -8,12 +8,13 @@ from starlette.testclient import TestClient
 import samplerkit_patches
 from samplerkit import SettingsError
 from tests.support import reference
-from tests.support.environment import MODEL
+from tests.support.environment import MODEL, ROOT
 from tests.trtllm.toys import expected, scramble
 
 PROMPT, LENGTH = [0, 1, 2, 0, 1], 10
 DRY = {"dry_multiplier": 3, "dry_allowed_length": 1}
 PLAIN = {"temperature": 0}
+BODIES = json.loads((ROOT / "tests/cases/sillytavern_request_bodies.json").read_text())["bodies"]
 
 
 @pytest.fixture
@@ -56,6 +57,14 @@ def test_clients_spellings_are_understood(serve, patched):
     assert tokens(response) == expected(PROMPT, {"repetition_penalty": 3}, LENGTH)
 
 
+@pytest.mark.parametrize("kind", ["aphrodite", "tabby", "llamacpp"])
+def test_sillytaverns_bodies_are_served(serve, patched, kind):
+    # The toy model has no tokenizer, and so no breakers.
+    changes = {"prompt": PROMPT, "dry_sequence_breakers": None, "xtc_probability": 0}
+    response = post(serve(), **BODIES[kind] | changes | PLAIN | DRY)
+    assert tokens(response) == expected(PROMPT, DRY | {"repetition_penalty": 1.1}, 32)
+
+
 @pytest.mark.parametrize("fields", [{}, {"temperature": 1.5, "top_k": 5, "top_p": 0.9, "seed": 2}])
 def test_the_engines_own_fields_give_the_stock_tokens(serve, fields):
     stock = tokens(post(serve(), **fields))
@@ -75,6 +84,26 @@ def test_a_request_overrides_our_defaults_and_they_the_models(
     assert tokens(post(client)) == expected(PROMPT, DRY | models, LENGTH)
     assert tokens(post(client, dry_multiplier=0)) == expected(PROMPT, models, LENGTH)
     assert tokens(post(client, repetition_penalty=1)) == expected(PROMPT, DRY, LENGTH)
+
+
+@pytest.mark.parametrize(
+    ("fields", "settings"),
+    [
+        ({"tools": [{"type": "function"}]}, {}),
+        ({"tools": [{"type": "function"}], "tool_choice": "none"}, DRY),
+        ({"response_format": {"type": "json_object"}}, {}),
+        ({"response_format": {"type": "json_object"}, **DRY}, DRY),
+        ({"response_format": {"type": "text"}}, DRY),
+        ({"use_beam_search": True}, {}),
+    ],
+)
+def test_defaults_skip_tools_structured_output_and_beams(
+    serve, patched, monkeypatch, tmp_path, fields, settings
+):
+    preset = tmp_path / "preset.json"
+    preset.write_text(json.dumps(DRY))
+    monkeypatch.setenv("SAMPLERKIT_CONFIG", str(preset))
+    assert tokens(post(serve(), **PLAIN, **fields)) == expected(PROMPT, settings, LENGTH)
 
 
 def test_bad_defaults_stop_the_server_from_starting(trtllm, serve, patched, monkeypatch, tmp_path):
@@ -98,6 +127,9 @@ def test_bad_defaults_stop_the_server_from_starting(trtllm, serve, patched, monk
         ({**DRY, "dry_sequence_breakers": ["\n"]}, "needs a tokenizer"),
         ({**DRY, "use_beam_search": True, "n": 2}, "use_beam_search"),
         ({**DRY, "colour": "red"}, "colour"),
+        ({"custom_token_bans": [3]}, "custom_token_bans"),
+        ({"n_predict": LENGTH + 1}, "n_predict"),
+        ({"add_bos_token": False}, "add_bos_token"),
     ],
 )
 def test_a_bad_request_gets_a_400_and_the_server_goes_on(serve, patched, fields, named, stream):

@@ -21,9 +21,20 @@ class OpenAIBaseModel(BaseModel):
     repetition_penalty: float = 1.0
     presence_penalty: float | None = 0.0
     frequency_penalty: float | None = 0.0
+    # Declared, as by the engine, but without effect here.
+    stop: list[str] = []
+    min_tokens: int = 0
+    early_stopping: bool = False
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
+    spaces_between_special_tokens: bool = True
+    logit_bias: dict[str, float] | None = None
+    response_format: dict | None = None
+    tools: list[dict] | None = None
+    tool_choice: str | None = None
 
     def _sampling_fields(self):
-        return self.model_dump(exclude={"model", "stream", "prompt", "messages"})
+        return self.model_dump(include=set(SamplingParams.__slots__))
 
 
 class CompletionRequest(OpenAIBaseModel):
