@@ -77,6 +77,12 @@ def test_a_bad_url(url):
     assert "must look like http://host:port" in result.stderr
 
 
+@pytest.mark.parametrize("address", ["127.0.0..1:8000", "127.0.0.1:80000"])
+def test_a_mistyped_address(address):
+    with pytest.raises(client.CheckError, match="must look like"):
+        client.api_root(f"http://{address}")
+
+
 def test_no_server_and_no_password_shown():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -177,15 +183,18 @@ def test_the_limit_on_requests(monkeypatch):
     [
         ("tensorrt_llm", "prompt_logprobs", "trtllm.context-logits"),
         ("tensorrt_llm", "dry_history", "trtllm.processor-calls"),
-        ("tensorrt_llm", "top_k", None),
+        ("aphrodite", "dry_history", "aphrodite.dry-history"),
+        ("aphrodite", "neighbours", "aphrodite.samplers"),
     ],
 )
-def test_a_fault_names_its_patch(owner, probe, patch):
+def test_a_fault_names_its_patch_and_a_value_that_leaves_the_others_on(owner, probe, patch):
     found = cure(owner, probe, Verdict.WRONG)
-    assert found == (patch and f"start the server with SAMPLERKIT_PATCHES={patch}")
+    assert patch in found
+    assert found.endswith(f"SAMPLERKIT_PATCHES={patch.partition('.')[0]}")
 
 
-def test_no_cure_is_claimed_for_an_unknown_server():
+def test_no_cure_is_claimed_for_an_unknown_server_or_fault():
+    assert cure("tensorrt_llm", "top_k", Verdict.WRONG) is None
     assert cure("llamacpp", "tfs", Verdict.IGNORED) is None
 
 

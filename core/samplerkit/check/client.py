@@ -121,9 +121,11 @@ def is_busy(response: httpx.Response) -> bool:
 def api_root(url: str) -> httpx.URL:
     try:
         parsed = httpx.URL(url)
-    except httpx.InvalidURL:
+        parsed.host.encode("idna")  # As the socket will, with an error that httpx lets through.
+    except (httpx.InvalidURL, UnicodeError):
         parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.query:
+    has_address = parsed.host and 0 <= (parsed.port or 0) < 2**16
+    if parsed.scheme not in ("http", "https") or not has_address or parsed.query:
         raise CheckError("the URL must look like http://host:port or http://host:port/v1")
     path = parsed.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
     return parsed.copy_with(path=path.removesuffix("/v1") + "/v1", fragment=None)

@@ -5,14 +5,14 @@ import re
 from samplerkit import hooks
 from samplerkit.check.report import Verdict
 
-# The words by which a patch's symptom shows that it concerns a probe, if not the probe's name.
+# The words by which a patch's name or symptom shows that it concerns a probe, if not the probe's.
 TOPICS = {
     "top_n_sigma": "n?sigma",
     "repetition_penalty": "repetition",
     "presence_penalty": "presence",
     "dry_history": "history|newest token|placeholders?",
     "dry_in_chat": "chat",
-    "neighbours": "neighbours?",
+    "neighbours": "neighbours?|other requests",
     "prompt_logprobs": "prompt logprobs",
 }
 # The engine draws the token, with or without a plugin.
@@ -32,6 +32,12 @@ def cure(owner: str, probe: str, verdict: Verdict) -> str | None:
         return None
     topic = re.compile(rf"\b({TOPICS.get(probe, probe.replace('_', '.'))})\b", re.IGNORECASE)
     patches = [
-        p.name for p in hooks.patches() if p.engine == engine.name and topic.search(p.symptom)
+        patch.name
+        for patch in hooks.patches()
+        if patch.engine == engine.name and topic.search(f"{patch.name} {patch.symptom}")
     ]
-    return f"start the server with SAMPLERKIT_PATCHES={','.join(patches)}" if patches else None
+    if not patches:
+        return None
+    # The engine's name: a list of patches would turn its others off.
+    start = f"start the server with SAMPLERKIT_PATCHES={engine.name}"
+    return f"{', '.join(sorted(patches))}: install samplerkit, and {start}"
