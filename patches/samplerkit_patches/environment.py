@@ -19,9 +19,11 @@ def requested() -> list[str]:
 
 
 def apply_unless_chosen(engine: str) -> None:
-    """For a plugin: its engine's patches if the variable is unset, else just what that says."""
+    """For a plugin: its engine's patches, unless the variable begins with a choice of its own."""
     own = [engine] if any(patch.engine == engine for patch in registry().values()) else []
-    apply("none", *(requested() or own))
+    words = requested()
+    chosen = bool(words) and not words[0].startswith("-")
+    apply("none", *([] if chosen else own), *words)
 
 
 def start() -> None:

@@ -197,7 +197,7 @@ def test_an_unknown_name_lists_the_known_ones_and_nothing_happens(toy, function)
 
 
 @pytest.mark.parametrize(
-    ("value", "kept"), [("", 4), ("none", 2), ("{0}.a", 3), ("all,-{0}.b", 3), ("-{0}.b", 2)]
+    ("value", "kept"), [("", 4), ("none", 2), ("{0}.a", 3), ("all,-{0}.b", 3), ("-{0}.b", 3)]
 )
 def test_a_plugin_applies_its_engines_patches_unless_the_user_has_chosen(
     toy, monkeypatch, value, kept
