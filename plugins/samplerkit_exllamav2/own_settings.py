@@ -24,6 +24,13 @@ OFF = {
 
 
 def translate(own: Any, attached: Layer) -> Layer:
+    layer = _samplers(own)
+    if own.dry_sequence_breakers is not None and "dry_sequence_breakers" not in attached:
+        layer |= {"dry_sequence_breakers": (), "dry_breaker_ids": own.dry_sequence_breakers}
+    return layer
+
+
+def _samplers(own: Any) -> Layer:
     """Nothing if no sampler was chosen: the engine's defaults are a preset nobody asked for."""
     defaults = type(own)()
     if all(getattr(own, name) == getattr(defaults, name) for name in OFF):
@@ -31,13 +38,11 @@ def translate(own: Any, attached: Layer) -> Layer:
     layer = _penalties(own) | _fields.temperature(own.temperature)
     layer |= _fields.dynamic_temperature(own)
     layer |= {"temperature_last": own.temperature_last}
-    layer |= {"smoothing_factor": max(own.smoothing_factor, 0)}
+    layer |= _fields.smoothing(own.smoothing_factor)
     for name in _fields.CUTS:
         layer |= _fields.cut(name, getattr(own, name))
     if own.dry_multiplier > 0:
         layer |= _fields.dry(own)
-    if own.dry_sequence_breakers is not None and "dry_sequence_breakers" not in attached:
-        layer |= {"dry_sequence_breakers": (), "dry_breaker_ids": own.dry_sequence_breakers}
     if own.mirostat:
         layer |= {"mirostat_mode": 2, "mirostat_tau": own.mirostat_tau}
         layer |= {"mirostat_eta": own.mirostat_eta}

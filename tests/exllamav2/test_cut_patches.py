@@ -182,6 +182,17 @@ def survives_odd_widths():
     return "killed by a signal" if child.exitcode < 0 else child.exitcode
 
 
+@pytest.mark.parametrize("value", [10**10, math.inf, math.nan])
+def test_no_number_that_the_engine_takes_raises_in_a_patched_step(value):
+    samplerkit_patches.apply("exllamav2")
+    on = XTC | {"dry_multiplier": 1, "min_p": 0.1, "max_temp": 2}
+    names = """dry_multiplier dry_base dry_allowed_length dry_range temperature smoothing_factor
+        min_temp max_temp temp_exponent top_a xtc_threshold"""
+    for name in names.split():
+        token = sample(logits_of([0.5, 0.3, 0.2]), on | {name: value})[0]
+        assert int(token) - FIRST in range(3), name
+
+
 def test_a_width_that_is_no_multiple_of_32_corrupts_the_heap():
     found = unpatched_and_patched("exllamav2.logits-width", survives_odd_widths)
     assert found == ("killed by a signal", 0)

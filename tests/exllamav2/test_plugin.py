@@ -70,6 +70,11 @@ def test_the_jobs_own_samplers_count_and_its_settings_are_not_changed(cured):
     assert vars(own) == vars(EngineSettings.greedy(dry_multiplier=20, dry_sequence_breakers=set()))
 
 
+def test_the_jobs_own_breakers_count_though_its_samplers_are_the_defaults():
+    own = EngineSettings(dry_sequence_breakers=set(encode(" blue")))
+    assert run(attach(make_job(encode(LOOP), 1, own), DRY)) == [encode(" blue")]
+
+
 def test_the_jobs_own_bias_stays():
     own = EngineSettings()
     own.allow_tokens(load_tokenizer(), encode(" cat"))

@@ -55,7 +55,7 @@ def rows(draw: Draw) -> Iterator[Draw]:
 def run_through(step: str, draw: Draw) -> Draw:
     """The draw with the steps up to and including `step` done, and switched off."""
     cuts = [name for name in STEPS[: STEPS.index(step) + 1] if name in _fields.CUTS]
-    fields = {"temperature": draw.temperature, "smoothing_factor": max(draw.smoothing_factor, 0)}
+    fields = _fields.temperature(draw.temperature) | _fields.smoothing(draw.smoothing_factor)
     for name in cuts:
         fields |= _fields.cut(name, getattr(draw, name))
     off: dict[str, Any] = {"temperature": 1.0, "smoothing_factor": 0.0, **dict.fromkeys(cuts, 0)}

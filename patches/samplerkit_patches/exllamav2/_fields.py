@@ -1,4 +1,8 @@
-"""ExLlamaV2's sampler fields under samplerkit's names, with its ways of saying "off"."""
+"""ExLlamaV2's sampler fields under samplerkit's names, with its ways of saying "off".
+
+The engine accepts any number, and an error in its step would stop every job. So those that
+samplerkit refuses go to the nearest limit.
+"""
 
 from typing import Any
 
@@ -7,34 +11,41 @@ GREEDY_BELOW = 0.01
 CUTS = ("top_k", "top_p", "top_a", "min_p", "tfs", "typical")
 
 
+def _clamped(value: float, low: float = 0, high: float = 2**31 - 1) -> float:
+    return min(value, high) if value > low else low  # NaN too becomes `low`.
+
+
 def cut(name: str, value: float) -> dict[str, Any]:
     is_on = value > 0 and (value < 1 or name in ("top_k", "top_a"))
-    return {"typical_p" if name == "typical" else name: value} if is_on else {}
+    return {"typical_p" if name == "typical" else name: _clamped(value)} if is_on else {}
 
 
 def temperature(value: float) -> dict[str, Any]:
-    return {"temperature": value if value >= GREEDY_BELOW else 0}
+    return {"temperature": _clamped(value) if value >= GREEDY_BELOW else 0}
 
 
 def dynamic_temperature(source: Any) -> dict[str, Any]:
     if source.max_temp <= source.min_temp:
         return {}
     return {
-        "dynatemp_low": max(source.min_temp, 0),
-        "dynatemp_high": max(source.max_temp, 0),
-        "dynatemp_exponent": max(source.temp_exponent, 0),
+        "dynatemp_low": _clamped(source.min_temp),
+        "dynatemp_high": _clamped(source.max_temp),
+        "dynatemp_exponent": _clamped(source.temp_exponent),
     }
 
 
+def smoothing(value: float) -> dict[str, Any]:
+    return {"smoothing_factor": _clamped(value)}
+
+
 def dry(settings: Any) -> dict[str, Any]:
-    """The engine accepts any value, so those that samplerkit refuses go to the nearest limit."""
     return {
-        "dry_multiplier": settings.dry_multiplier,
-        "dry_base": max(settings.dry_base, 1),
-        "dry_allowed_length": min(max(settings.dry_allowed_length, 1), 256),
-        "dry_range": max(settings.dry_range or 0, 0),
+        "dry_multiplier": _clamped(settings.dry_multiplier),
+        "dry_base": _clamped(settings.dry_base, 1),
+        "dry_allowed_length": _clamped(settings.dry_allowed_length, 1, 256),
+        "dry_range": _clamped(settings.dry_range or 0),
     }
 
 
 def xtc_threshold(value: float) -> dict[str, Any]:
-    return {"xtc_threshold": min(max(value, 0), 1)}
+    return {"xtc_threshold": _clamped(value, 0, 1)}
