@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor as RunnerV2Base
 
 from samplerkit.errors import SettingsError
-from samplerkit.serving import is_setting, pick, resolve
+from samplerkit.serving import pick, resolve
 from samplerkit_vllm import runner_v1, runner_v2, ticket
 from samplerkit_vllm.admission import configured_defaults, switched_on
 from samplerkit_vllm.attach import is_attached
@@ -39,7 +39,6 @@ class LogitsProcessor(RunnerV2Base):  # type: ignore[misc]
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._slots: Slots[Any] | None = None
-        self._warned = False
         if is_attached() and req_states.all_token_ids not in _served:
             _served.add(req_states.all_token_ids)
             self._slots = runner_v2.make_slots(vllm_config, req_states)
@@ -55,9 +54,6 @@ class LogitsProcessor(RunnerV2Base):  # type: ignore[misc]
             return False
         seat = ticket.redeem(sampling_params)
         self._slots.seat(req_idx, seat)
-        if not self._warned and any(map(is_setting, sampling_params.extra_args or ())):
-            self._warned = True
-            logger.error("samplerkit's settings have no effect without vLLM's Python front end")
         return seat is not None
 
     def apply(self, logits: Tensor, ctx: Any) -> Tensor:

@@ -5,17 +5,22 @@ Workers need no tokenizer and draw no entropy, so every rank makes the same choi
 
 from __future__ import annotations
 
+import logging
 import secrets
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from samplerkit.chain import Chain
+from samplerkit.serving import is_setting
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from samplerkit.slots import Seat
+
+logger = logging.getLogger("vllm.samplerkit")
 
 KEY = "samplerkit_ticket"
 
@@ -48,6 +53,8 @@ def redeem(params: Any) -> Seat | None:
     from samplerkit.slots import Seat
 
     if not has_ticket(params):
+        if any(map(is_setting, params.extra_args or ())):
+            _report_missed_admission()
         return None
     ticket = params.extra_args[KEY]
     return Seat(
@@ -55,6 +62,11 @@ def redeem(params: Any) -> Seat | None:
         key=f"{ticket['key']}/{ticket['child']}",
         holes=None if ticket["holes"] is None else np.frombuffer(ticket["holes"], bool).copy(),
     )
+
+
+@cache
+def _report_missed_admission() -> None:
+    logger.error("samplerkit's settings have no effect without the engine's Python front end")
 
 
 def _put(params: Any, ticket: dict[str, Any]) -> None:

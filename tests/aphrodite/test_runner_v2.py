@@ -3,14 +3,18 @@
 from importlib.metadata import distribution
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 
 from samplerkit import SettingsError
+from samplerkit.device import launches
+from samplerkit_vllm import runner_v2
 from samplerkit_vllm.aphrodite import runners
 from tests.aphrodite import offline
 from tests.conformance import Conformance, Request
 from tests.conformance.oracle import Oracle
 from tests.support.patching import unpatched_and_patched
+from tests.support.vllm_engine import model_runner
 from tests.vllm_v1.runner_v1 import DRY, GREEDY
 
 
@@ -34,6 +38,18 @@ def test_the_rules_that_depend_on_where_the_chain_is_called(oracle):
     suite.test_a_penalty_is_applied_exactly_once(oracle, "penalties")
     suite.test_the_engine_does_not_repeat_the_chains_temperature(oracle)
     suite.test_a_plain_request_after_a_tuned_one_gets_the_stock_tokens(oracle)
+
+
+def test_the_gpus_path_in_tritons_interpreter(llm, oracle):
+    runner = model_runner(llm)
+    with (
+        patch.object(runner_v2, "uses_kernels", lambda _: True),
+        patch.object(launches, "LOGITS_BLOCK", 1 << 16),
+        np.errstate(all="ignore"),
+    ):
+        slots = runner_v2.make_slots(runner.aphrodite_config, runner.req_states)
+        with patch.object(runner.sampler.samplerkit_hook, "slots", slots):
+            oracle.check_greedy(Request(oracle.loop, DRY, 3), Request(oracle.loop, GREEDY, 2))
 
 
 def test_the_engines_own_fields_are_ignored_until_patched(oracle):

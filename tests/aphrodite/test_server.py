@@ -20,7 +20,9 @@ DRY = {"dry_multiplier": 5, "dry_allowed_length": 1}
 def server():
     variables = {"APHRODITE_USE_V2_MODEL_RUNNER": "0", "APHRODITE_ENABLE_V1_MULTIPROCESSING": "1"}
     program = [sys.executable, "-m", "tests.support.aphrodite_cpu"]
-    with vllm_engine.serve(variables, program, async_scheduling=True) as url:
+    with vllm_engine.serve(
+        variables, program, async_scheduling=True, max_num_batched_tokens=64
+    ) as url:
         yield url
 
 

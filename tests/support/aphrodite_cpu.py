@@ -54,6 +54,8 @@ def choose_the_cpu_platform():
         wanted = scheduler.async_scheduling, parallel.distributed_executor_backend
         update(config)
         scheduler.async_scheduling, parallel.distributed_executor_backend = wanted
+        # A spawned process would spend as long again on imports.
+        os.environ["APHRODITE_WORKER_MULTIPROC_METHOD"] = "fork"
 
     CpuPlatform.check_and_update_config = classmethod(update_less)
 

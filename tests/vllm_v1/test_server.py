@@ -10,7 +10,8 @@ DRY = {"dry_multiplier": 0.8, "repetition_penalty": 1.05}
 
 @pytest.fixture(scope="module")
 def server():
-    with vllm_engine.serve({"VLLM_USE_V2_MODEL_RUNNER": "0"}, async_scheduling=True) as url:
+    runner = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
+    with vllm_engine.serve(runner, async_scheduling=True, max_num_batched_tokens=64) as url:
         yield url
 
 

@@ -43,8 +43,9 @@ def _add_processor(build: Original, _: Any, args: Arguments, kwargs: Keywords) -
 def _add_hook(load_model: Original, runner: Any, args: Arguments, kwargs: Keywords) -> None:
     load_model(*args, **kwargs)
     stock = APHRODITE.module("v1.worker.gpu.sample.sampler").Sampler
-    if isinstance(runner.sampler, stock) and fits_runner_v2():
-        runner.sampler.samplerkit_hook = SamplerHook(runner.aphrodite_config, runner.sampler)
+    sampler = runner.sampler
+    if isinstance(sampler, stock) and not hasattr(sampler, "samplerkit_hook") and fits_runner_v2():
+        sampler.samplerkit_hook = SamplerHook(runner.aphrodite_config, sampler)
 
 
 @cache
