@@ -6,6 +6,7 @@ from typing import Any
 from samplerkit import Settings, SettingsError
 from samplerkit.handover import Division, Native, divide
 from samplerkit.serving import is_setting
+from samplerkit.steps import active_steps
 from samplerkit.versions import within
 from samplerkit_patches.trtllm.executor import samples_in_forward
 from samplerkit_trtllm.processor import LogitsProcessor
@@ -52,15 +53,25 @@ def engine_fields(settings: Settings, division: Division) -> dict[str, Any]:
 
 def attach(params: Any, settings: Settings, llm: Any) -> None:
     """Add the chain after any other processors, or refuse the request."""
+    _refuse_bad_words(params, settings)
     model_ends = getattr(getattr(llm, "_generation_config", None), "eos_token_id", None)
     ends = [params.end_id, *(params.stop_token_ids or []), *_as_list(model_ends)]
     processor = LogitsProcessor(settings, llm.tokenizer, end_ids=ends)
+    processor.ban_ends_for(params.min_tokens or 0)
     # Only the worker knows whether overlap stays on: some kinds of speculation turn it off.
     beams = (params.best_of or params.n) if params.use_beam_search else 1
     processor.check_mode(beams, _speculation(llm), overlap=False)
     others = _as_list(params.logits_processor)
     # The TensorRT backend takes no list.
     params.logits_processor = [*others, processor] if others else processor
+
+
+def _refuse_bad_words(params: Any, settings: Settings) -> None:
+    """The engine bans them after the chain, and a row with no token left can fail every request."""
+    if getattr(params, "bad", None) or params.bad_token_ids:
+        for step in active_steps(settings):
+            if step.name not in ("penalties", "dry"):
+                raise SettingsError(f"bad and bad_token_ids cannot be used with {step.name}")
 
 
 def _speculation(llm: Any) -> Any:

@@ -43,6 +43,10 @@ class LogitsProcessor:
     def check_mode(self, beams: int, speculation: Any, overlap: bool) -> None:
         refuse_unsupported(beams, speculation, overlap, self._recipe.stateful)
 
+    def ban_ends_for(self, min_tokens: int) -> None:
+        """The engine's own ban follows the chain, whose cuts may have left only an end token."""
+        self._recipe.min_tokens = min_tokens
+
     def __call__(
         self,
         req_id: int,
@@ -68,8 +72,7 @@ class LogitsProcessor:
         request = step.state.get(self)
         if request is None or not request.continues_as(token_ids[0]):
             request = step.state[self] = Request(self._recipe.chain(req_id, step.prompt_length))
-        histories = request.histories(token_ids[0], step.drafts)
-        apply(step.logits, histories, [request.chain] * len(histories), inplace=True)
+        self._run(request, step.logits, token_ids[0], step.drafts)
 
     def _process_unaided(self, req_id: int, logits: torch.Tensor, tokens: list[int]) -> None:
         """On the TensorRT backend, or on the PyTorch backend without the patch."""
@@ -85,7 +88,18 @@ class LogitsProcessor:
                 PatchWarning,
                 stacklevel=1,
             )
-        apply(logits, request.histories(tokens, []), [request.chain], inplace=True)
+        self._run(request, logits, tokens, [])
+
+    def _run(
+        self, request: Request, logits: torch.Tensor, tokens: list[int], drafts: list[int]
+    ) -> None:
+        too_early = self._recipe.min_tokens - (len(tokens) - request.chain.prompt_length)
+        if too_early > 0:
+            ends = [end for end in self._recipe.end_ids if end < logits.shape[-1]]
+            with torch.inference_mode():
+                logits[:too_early, ends] = -torch.inf
+        histories = request.histories(tokens, drafts)
+        apply(logits, histories, [request.chain] * len(histories), inplace=True)
 
     def _end_beams(self, logits: torch.Tensor) -> None:
         """An exception here would fail every active request, so stop just this one."""

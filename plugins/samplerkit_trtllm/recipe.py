@@ -19,6 +19,7 @@ class Recipe:
         chain = Chain(settings, tokenizer, end_ids=self.end_ids)
         self.stateful, self.seeded = chain.stateful, chain.settings.seed is not None
         self._exported = chain.export()
+        self.min_tokens = 0
 
     def chain(self, request_id: int, prompt_length: int) -> Chain:
         """Unseeded requests differ by their ids, on which all ranks agree."""

@@ -7,7 +7,7 @@ import torch
 
 from samplerkit import SettingsError
 from samplerkit_trtllm import sampling_params
-from tests.trtllm.toys import VOCAB, count_up, expected, scramble, tokens
+from tests.trtllm.toys import VOCAB, count_up, echo, expected, scramble, tokens
 
 CUTS = {"temperature": 0.7, "top_k": 20, "top_p": 0.9}
 OFF = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
@@ -66,6 +66,21 @@ def test_dry_spares_every_kind_of_stop_token(llm):
         1, logits, [[t for x in (1, 2, 3, 4) for t in (8, 9, x)] + [8, 9]], None
     )
     assert logits.flatten().nonzero().tolist() == [[4]]
+
+
+def test_min_tokens_bans_the_end_before_a_cut_can_leave_nothing_else(trtllm):
+    def wants_to_end(ids):
+        return echo(ids) + 2 * echo([7])
+
+    llm = trtllm.LLM(wants_to_end, pickles=True)
+    params = sampling_params({"min_p": 1}, llm, min_tokens=2, end_id=7, stop_token_ids=[10**6])
+    assert tokens(llm.generate([5], params)) == [5, 5, 7]
+
+
+def test_bad_words_are_refused_where_a_cut_could_leave_nothing_else(llm):
+    with pytest.raises(SettingsError, match=r"bad_token_ids.*min_p"):
+        sampling_params(DRY | {"min_p": 0.1}, llm, bad_token_ids=[3])
+    assert sampling_params(DRY | CUTS, llm, bad_token_ids=[3]).bad_token_ids == [3]
 
 
 def test_a_setting_among_the_other_fields_is_refused(llm):

@@ -5,6 +5,8 @@ from typing import Any
 @dataclass(slots=True, kw_only=True)
 class SamplingParams:
     max_tokens: int = 32
+    min_tokens: int | None = None
+    bad_token_ids: list[int] | None = None  # Without effect here.
     end_id: int | None = None
     stop_token_ids: list[int] | None = None
     ignore_eos: bool = False

@@ -9,6 +9,7 @@ class OpenAIBaseModel(BaseModel):
     model: str
     stream: bool = False
     max_tokens: int = 16
+    min_tokens: int = 0
     n: int = 1
     use_beam_search: bool = False
     ignore_eos: bool = False
@@ -23,7 +24,6 @@ class OpenAIBaseModel(BaseModel):
     frequency_penalty: float | None = 0.0
     # Declared, as by the engine, but without effect here.
     stop: list[str] = []
-    min_tokens: int = 0
     early_stopping: bool = False
     include_stop_str_in_output: bool = False
     skip_special_tokens: bool = True

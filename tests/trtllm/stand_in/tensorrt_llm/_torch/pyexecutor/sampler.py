@@ -75,6 +75,8 @@ class TorchSampler:
 
 def draw(logits, request, ahead):
     params = request.params
+    if len(request.slots[0]) + ahead - request.py_orig_prompt_len < (params.min_tokens or 0):
+        logits = logits.index_fill(0, torch.tensor(params.end_id), -torch.inf)
     unset = (params.temperature, params.top_k, params.top_p) == (None, None, None)
     if unset or params.temperature == 0:
         return int(logits.argmax())
