@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from samplerkit.check.report import Report, Verdict
+from samplerkit.printable import printable
 
 STYLES = {
     Verdict.WORKS: "green",
@@ -39,4 +40,4 @@ def print_report(report: Report, console: Console) -> None:
 
 def plain(text: str) -> Text:
     """Text from a server is neither markup nor terminal control codes."""
-    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text))
+    return Text(printable(text, keep="\n"))

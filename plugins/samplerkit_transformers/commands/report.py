@@ -9,8 +9,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from samplerkit.printable import printable, quoted
 from samplerkit_transformers.commands.explanation import PARTIAL, Explanation, Match, Stage
-from samplerkit_transformers.commands.printable import printable, quoted
 
 WIDEST = 110
 TOKEN_WIDTH = 16

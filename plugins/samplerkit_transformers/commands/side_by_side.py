@@ -13,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from samplerkit import Settings
+from samplerkit.printable import printable
 from samplerkit_transformers.commands.local_model import LocalModel
-from samplerkit_transformers.commands.printable import printable
 from samplerkit_transformers.commands.repeats import SHORTEST_REPEAT, repeated
 
 MULTIPLIER = 0.8

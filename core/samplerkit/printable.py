@@ -1,4 +1,4 @@
-"""Text from a user or a model, made safe for a terminal."""
+"""Text from a user, a model or a server, made safe for a terminal."""
 
 
 def printable(text: str, keep: str = "") -> str:
