@@ -14,11 +14,11 @@ def samplerkit_engines() -> list[Engine]:
             module="transformers",
             distributions=("transformers",),
             enable="model.generate(**inputs, **samplerkit_transformers.generate_kwargs(...))",
-            tested="real engine, 5.27.1",
+            tested="The real library on a CPU: 5.27.1.",
             faults=(
                 Fault(
                     symptom="generate applies its own temperature and top-k (50 by default) "
-                    "after custom processors",
+                    "after custom processors.",
                     cover="samplerkit_transformers.generate_kwargs",
                 ),
             ),
