@@ -62,8 +62,9 @@ class Chain:
 
     def export(self) -> dict[str, Any]:
         """Plain data from which a process without the tokenizer can `restore` a fresh chain."""
+        in_the_rules = {"dry_sequence_breakers", "dry_breaker_ids"}
         return {
-            "settings": self.settings.model_dump_json(exclude_defaults=True),
+            "settings": self.settings.model_dump_json(exclude=in_the_rules, exclude_defaults=True),
             "rules": self.rules.tobytes(),
             "seed": str(self.seed),
             "prompt_length": self.prompt_length,
@@ -98,4 +99,4 @@ def _shared_settings(text: str) -> Settings:
 @lru_cache(maxsize=128)
 def _shared_rules(data: bytes) -> Ids:
     """Requests with equal rules get one array, which a device then holds once."""
-    return np.frombuffer(data, np.int32)
+    return np.frombuffer(data, np.int32).copy()

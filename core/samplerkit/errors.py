@@ -15,9 +15,10 @@ class SettingsWarning(UserWarning):
 
 def shown(value: object) -> str:
     """A short, printable form of what a user sent."""
-    if isinstance(value, int) and value.bit_length() > 128:
+    try:
+        return reprlib.repr(value)
+    except ValueError:
         return "a huge number"
-    return reprlib.repr(value)
 
 
 def unknown_name(name: str, known: Iterable[str], kind: str = "setting") -> str:

@@ -32,6 +32,10 @@ def load_defaults(config: str | os.PathLike[str] | Mapping[str, Any]) -> Layer:
     own = read(config)
     if own.unknown:
         raise SettingsError(unknown_name(own.unknown[0], ["preset", *Settings.model_fields]))
+    for value in own.layer.values():
+        # Unlike a client's, an operator's value is meant even while its step is off.
+        if isinstance(value, SettingsError):
+            raise value
     own.warn()
     layers = [own.layer]
     if (path := config.get("preset")) is not None:

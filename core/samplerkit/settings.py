@@ -75,7 +75,7 @@ class Settings(BaseModel):
         errors = {name: e for name, e in checked.items() if isinstance(e, SettingsError)}
         super().__init__(**{name: checked[name] for name in checked.keys() - errors.keys()})
         for name, error in errors.items():
-            if _TUNED_STEP[name].is_active(self):
+            if _TUNED_STEP[name].uses_tuning(self):
                 raise error
         if self.mirostat_mode and self.adaptive_target:
             raise SettingsError("mirostat_mode and adaptive_target cannot be used together")

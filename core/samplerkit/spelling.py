@@ -33,17 +33,19 @@ class Reading:
 
 
 def is_setting(key: object) -> bool:
-    return str(key).strip().lower() in _NAMES
+    return _normal(key) in _NAMES
 
 
 def read(fields: Mapping[str, Any]) -> Reading:
     """Sort the fields, and check the settings among them. A null counts as not sent."""
     if not isinstance(fields, Mapping):
         raise SettingsError(f"settings should be a mapping of names to values; got {shown(fields)}")
-    sent = [(str(key).strip().lower(), value) for key, value in fields.items() if value is not None]
+    sent = [(_normal(key), value) for key, value in fields.items() if value is not None]
     # A SillyTavern preset has one order per back end, and this one names the most steps.
-    if any(key == "sampler_priority" for key, _ in sent):
+    if any(key == "sampler_priority" and value not in ("", []) for key, value in sent):
         sent = [(key, value) for key, value in sent if key != "samplers"]
+    elif any(key == "samplers" for key, _ in sent):
+        sent = [(key, value) for key, value in sent if key != "sampler_priority"]
 
     reading, spelled = Reading(), dict[str, str]()
     for key, value in sent:
@@ -65,17 +67,19 @@ def resolve(*layers: Layer) -> Settings:
     """The settings that the layers add up to. A later layer wins."""
     merged: Layer = {}
     for layer in layers:
-        # A temperature would do nothing under an earlier layer's dynamic bounds.
-        if "temperature" in layer and not _STATIC_TEMPERATURE.keys() & layer.keys():
-            merged.update(dynatemp_low=0.0, dynatemp_high=0.0)
-        if layer.get("dynatemp_range") == 0:
-            merged.update(dynatemp_low=0.0, dynatemp_high=0.0)
-        if "dynatemp_low" in layer or "dynatemp_high" in layer:
+        # A temperature would do nothing under an earlier layer's dynamic one.
+        mentions_dynamic = any(name.startswith("dynatemp") for name in layer)
+        if ("temperature" in layer and not mentions_dynamic) or "dynatemp_range" in layer:
+            merged = {name: merged[name] for name in merged.keys() - _STATIC_TEMPERATURE.keys()}
+        elif "dynatemp_high" in layer:
             merged.pop("dynatemp_range", None)
         merged.update(layer)
-    if spread := merged.pop("dynatemp_range", 0):
+    merged.pop("dynatemp", None)
+    # SillyTavern sends the bounds, and beside them a range that it derives from them.
+    if (spread := merged.pop("dynatemp_range", 0)) and not merged.get("dynatemp_high"):
         middle = merged.get("temperature", 1.0)
-        merged.update(dynatemp_low=max(middle - spread, 0.0), dynatemp_high=middle + spread)
+        merged["dynatemp_low"] = merged.get("dynatemp_low") or max(middle - spread, 0.0)
+        merged["dynatemp_high"] = middle + spread
     return Settings(**merged)
 
 
@@ -95,6 +99,10 @@ def _checked(name: str, key: str, value: Any, reading: Reading) -> Any:
         except ValueError as error:
             raise SettingsError(f"{key} {error}; got {shown(value)}") from None
         value = [step for step in names if step in STEP_NAMES or step in STEP_ALIASES]
+        if names and not value:
+            raise SettingsError(f"{key} names no step that samplerkit knows; got {shown(names)}")
+        if len(value) < len(names):
+            reading.lacking.append(f"a step in {key}")
     return check(name, value, key)
 
 
@@ -102,12 +110,13 @@ def _settle_temperature(layer: Layer) -> None:
     if not layer.pop("do_sample", True):
         layer.update(temperature=0.0, dynatemp=False)
     # Presets keep the bounds while their switch is off.
-    if not layer.pop("dynatemp", True):
+    if not layer.get("dynatemp", True):
         layer.update(_STATIC_TEMPERATURE)
         layer.pop("dynatemp_exponent", None)
-    # SillyTavern sends the bounds, and beside them a range that it derives from them.
-    if layer.get("dynatemp_high"):
-        layer.pop("dynatemp_range", None)
+
+
+def _normal(key: object) -> str:
+    return key.strip().lower() if isinstance(key, str) else shown(key)
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -49,7 +49,8 @@ def compile_rules(
     breaker_ids: tuple[int, ...],
     end_ids: tuple[int, ...],
 ) -> Ids:
-    special, newlines = np.array(end_ids, np.int64), _NONE
+    special = np.array([end for end in end_ids if 0 <= end < _LARGEST_VOCABULARY], np.int64)
+    newlines = _NONE
     text, ranks = TextRules(_NONE, _NONE.reshape(0, SEQUENCE), _NONE, _NONE), _NONE
     if vocabulary is not None:
         special = np.concatenate([special, vocabulary.special_ids])

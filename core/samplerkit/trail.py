@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from samplerkit.arrays import Ids
+
 DEEPEST_REWIND = 1024
 
 
@@ -16,6 +18,22 @@ class Trail:
     def __init__(self) -> None:
         self._states: dict[int, Tensor] = {}
         self._distributions: dict[int, Tensor] = {}
+        # The newest token at each position, where the history is on the host.
+        self._tokens: dict[int, int] = {}
+
+    def follow(self, history: Ids) -> None:
+        """Forget what came after the point where `history` leaves the one seen so far."""
+        position = len(history)
+        went_straight_on = position - 1 == max(self._distributions, default=None)
+        for at in [position - 1] if went_straight_on else sorted(self._tokens):
+            if at <= position and at in self._tokens and self._tokens[at] != history[at - 1]:
+                for table in (self._states, self._distributions, self._tokens):
+                    for later in [known for known in table if known >= at]:
+                        del table[later]
+                break
+        self._tokens[position] = int(history[-1])
+        if len(self._tokens) > DEEPEST_REWIND:
+            del self._tokens[next(iter(self._tokens))]
 
     def recall(self, position: int) -> tuple[Tensor | None, Tensor | None]:
         """The state to start from, and the distribution that the newest token was drawn from.

@@ -20,7 +20,10 @@ _MAX_TEXT_LENGTH = MAX_BREAKERS * (12 * MAX_BREAKER_LENGTH + 16)
 _INT32_MAX = 2**31 - 1
 
 # The kinds of error that are forgiven in a field whose step is off.
-OUT_OF_RANGE = {"greater_than", "greater_than_equal", "less_than", "less_than_equal", "unreadable"}
+OUT_OF_RANGE = {
+    *("greater_than", "greater_than_equal", "less_than", "less_than_equal", "int_from_float"),
+    *("string_too_long", "too_many", "unreadable"),
+}
 
 STEP_ALIASES = {
     "repetition_penalty": ["penalties"],
@@ -91,15 +94,17 @@ def _items(value: Any, limit: int) -> Any:
     if not isinstance(value, list | tuple | set | frozenset):
         raise ValueError("should be a list")
     if len(value) > limit:
-        raise ValueError(f"should have at most {limit} items, not {len(value)}")
+        message = "should have at most {limit} items, not {count}"
+        raise PydanticCustomError("too_many", message, {"limit": limit, "count": len(value)})
     return value
 
 
 def order_names(value: Any) -> list[str]:
     """The names in an order, which is a list or has one name a line."""
-    if isinstance(value, str):
+    if isinstance(value, str) and not value.lstrip().startswith("["):
         value = re.split(r"[\n,;]", value, maxsplit=MAX_ORDER_LENGTH)
-    if not all(isinstance(name, str) for name in _items(value, MAX_ORDER_LENGTH)):
+    value = _items(value, MAX_ORDER_LENGTH)
+    if not all(isinstance(name, str) for name in value):
         raise ValueError("should be a list of step names")
     return [name.strip().lower().replace("-", "_") for name in value if name.strip()]
 
@@ -144,7 +149,7 @@ Breakers = Annotated[
     AfterValidator(lambda breakers: tuple(dict.fromkeys(filter(None, breakers)))),
 ]
 BreakerIds = Annotated[
-    tuple[Annotated[int, Field(ge=-(2**63), lt=2**63), _Numeric], ...],
+    tuple[Annotated[int, Field(ge=-(2**63), lt=2**63)], ...],
     BeforeValidator(lambda value: _items(value, MAX_BREAKER_IDS)),
     AfterValidator(lambda ids: tuple(sorted(set(ids)))),
 ]

@@ -69,6 +69,8 @@ def test_a_generation_config_has_its_cutoffs_in_raw_units(tmp_path):
         ("a.json", '{"top_k": 1}'.encode("utf-16"), "not UTF-8"),
         ("a.yaml", b"top_k: [", "not valid YAML"),
         ("a.yaml", b"top_k: !!python/object/apply:int []", "not valid YAML"),
+        ("a.yaml", b"top_k: !!bool x", "not valid YAML"),
+        ("a.yaml", b"top_k: [0x" + b"f" * 5000 + b"]", "top_k"),
         ("a.toml", b"top_k = ", "not valid TOML"),
         ("a.txt", b"top_k = 1", ".json"),
     ],

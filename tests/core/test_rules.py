@@ -123,6 +123,18 @@ def test_an_unseeded_chain_has_a_private_key_that_its_copies_share():
     assert np.array_equal(before[1], np.random.get_state()[1])
 
 
+def test_a_copied_chain_runs(run):
+    chain, logits = Chain(CHAIN | {"mirostat_mode": 2}), torch.tensor([[0.5, 1, -6, 2]])
+    copied = pickle.loads(pickle.dumps(chain))
+    assert torch.equal(run(logits, [HISTORY], [copied]), run(logits, [HISTORY], [chain]))
+
+
+def test_the_kernels_take_a_narrow_type_of_history():
+    narrow = torch.tensor([[1, 2]], dtype=torch.uint8)
+    result = paths.triton(torch.zeros(1, 300), narrow, [Chain({"presence_penalty": 1})])
+    assert result[0].nonzero().flatten().tolist() == [1, 2]
+
+
 def inference_tensor(logits):
     with torch.inference_mode():
         return logits.clone()

@@ -31,7 +31,11 @@ def changed(settings):
         ({"min_temp": 1, "dynatemp_max": 2}, {"dynatemp_low": 1, "dynatemp_high": 2}),
         ({"dynatemp_range": 1.5}, {"dynatemp_high": 2.5}),
         ({"dynatemp_high": 2, "dynatemp_range": 0.2}, {"dynatemp_high": 2}),
-        ({"dynatemp": False, "min_temp": 1, "max_temp": 2}, {}),
+        ({"dynatemp_low": 0.9, "dynatemp_range": 0.5}, {"dynatemp_low": 0.9, "dynatemp_high": 1.5}),
+        ({"dynatemp": False, "min_temp": -1, "max_temp": 2}, {}),
+        ({"temp": 0.7, "dynatemp_exponent": -1}, {"temperature": 0.7}),
+        ({"dry_sequence_breakers": ["a"] * 65, "dry_allowed_length": 2.5}, {}),
+        ({"sampler_priority": [], "samplers": '["xtc"]'}, {"order": ("xtc",)}),
         ({"top_k": -1, "min_keep": 0, "adaptive_target": -0.01, "seed": -1, "nsigma": -1}, {}),
         ({"top_p": None, "max_tokens": 5, "skew": 0, "banned_strings": []}, {}),
         (
@@ -48,7 +52,7 @@ def changed(settings):
             {"temperature_last": True, "ignore_prompt": True},
         ),
         ({"do_sample": False, "temperature": 0.7}, {"temperature": 0}),
-        ({"sampler_priority": "xtc\r\nbogus\ntop_p_top_k\n"}, {"order": ("xtc", "top_k", "top_p")}),
+        ({"sampler_priority": "xtc\r\ntop_p_top_k\n"}, {"order": ("xtc", "top_k", "top_p")}),
         ({"samplers": ["typ_p", "infill", "tfs_z", "typical_p"]}, {"order": ("typical", "tfs")}),
         ({"sampler_priority": ["quadratic"], "samplers": ["dry"]}, {"order": ("smoothing",)}),
     ],
@@ -76,16 +80,20 @@ def test_the_three_forms_of_breakers(breakers):
         (DRY | {"dry_allowed_length": 257}, "dry_allowed_length .* 256"),
         (DRY | {"dry_sequence_breakers": "abc"}, "dry_sequence_breakers should be a list"),
         (DRY | {"dry_sequence_breakers": "[" * 100_000}, "dry_sequence_breakers should be a list"),
-        ({"dry_sequence_breakers": ["a"] * 65}, "dry_sequence_breakers .* at most 64 items"),
-        ({"dry_sequence_breakers": ["a" * 257]}, "dry_sequence_breakers.* at most 256 characters"),
+        (DRY | {"dry_sequence_breakers": ["a"] * 65}, "dry_sequence_breakers .* at most 64 items"),
+        (
+            DRY | {"dry_sequence_breakers": ["a" * 257]},
+            "dry_sequence_breakers.* at most 256 characters",
+        ),
         ({"dry_sequence_breakers": ["\ud800"]}, "dry_sequence_breakers"),
-        ({"dry_breaker_ids": [0] * 1_000_000}, "dry_breaker_ids .* at most 65536"),
+        (DRY | {"dry_breaker_ids": [0] * 1_000_000}, "dry_breaker_ids .* at most 65536"),
         ({"top_k": 1.5}, "top_k should be a valid integer"),
         ({"top_k": 10**5000}, "top_k .* a huge number"),
         ({"epsilon_cutoff": 0.0003}, "epsilon_cutoff is in units of 1e-4: .* use 3"),
         ({"mirostat_mode": 3}, "mirostat_mode should be 0 or 2"),
         ({"mirostat_mode": 2, "adaptive_target": 0.5}, "mirostat_mode and adaptive_target"),
         ({"order": ["topk"]}, "order has an unknown step 'topk'; the nearest is 'top_k'"),
+        ({"samplers": "mt"}, "samplers names no step"),
         ({"samplers": [1]}, "samplers should be a list of step names"),
         ({"dynatemp": "maybe"}, "dynatemp should be a valid boolean"),
         ([1], "mapping"),
@@ -101,6 +109,11 @@ def test_a_bad_value_is_refused_by_name(sent, message):
 def test_a_sampler_that_we_lack_gets_a_warning(sent):
     with pytest.warns(SettingsWarning, match=next(iter(sent))):
         assert Settings.parse(sent) == Settings()
+
+
+def test_an_unknown_step_in_another_programs_order_gets_a_warning():
+    with pytest.warns(SettingsWarning, match="a step in samplers"):
+        assert Settings.parse({"samplers": ["min_pp", "xtc"]}).order == ("xtc",)
 
 
 @pytest.mark.filterwarnings("error")
@@ -140,6 +153,7 @@ def test_every_setting_belongs_to_a_step_or_to_the_chain():
         (DRY, {"dry_penalty_last_n": 7, "someone_elses": 1}, DRY | {"dry_range": 7}),
         ({"max_temp": 2}, {"temperature": 0}, {"temperature": 0}),
         ({"max_temp": 2}, {"dynatemp": False}, {}),
+        ({"max_temp": 2}, {"dynatemp": True, "temp": 1}, {"dynatemp_high": 2}),
         ({"max_temp": 2}, {"dynatemp_range": 0}, {}),
         (
             {"temp": 2},
@@ -158,3 +172,12 @@ def test_a_request_over_a_servers_defaults(defaults, request_, meant):
 def test_a_requests_value_is_checked_when_a_default_turns_its_step_on():
     with pytest.raises(SettingsError, match="dry_base"):
         resolve(load_defaults(DRY), pick({"dry_base": 0}))
+
+
+def test_a_later_temperature_turns_off_an_earlier_dynamic_range():
+    assert changed(resolve(pick({"dynatemp_range": 1}), pick({"temp": 0}))) == {"temperature": 0}
+
+
+def test_a_bad_default_is_refused_even_while_its_step_is_off():
+    with pytest.raises(SettingsError, match="xtc_threshold"):
+        load_defaults({"xtc_threshold": 10})

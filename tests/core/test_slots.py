@@ -41,13 +41,15 @@ class Engine:
         self.device = KERNEL_DEVICE if kind is DeviceSlots else "cpu"
         self.tokens = torch.zeros((SLOTS, LENGTH), dtype=torch.int32, device=self.device)
         self.lengths = self.tokens[:, 0].clone()
-        more = (self.tokens.clone(), VOCAB, most_drafts, not most_drafts)
+        # With drafts, the logits are also wider than the engine said.
+        more = (self.tokens.clone(), VOCAB - most_drafts, most_drafts, not most_drafts)
         self.slots = kind(self.tokens, self.lengths, *(more if kind is DeviceSlots else ()))
         self.running, self.waiting = {}, [self.new_job(number) for number in range(5)]
 
     def new_job(self, number):
         rng, prompt = self.rng, self.rng.choices(range(3), k=9)
         settings = random_settings(rng) | {"dry_multiplier": 0.2, "dry_allowed_length": 1}
+        settings["dry_breaker_ids"] = [[], [1], [2]][number % 3]
         settings |= {} if self.most_drafts else choose(rng, rng.choice([*STATEFUL, {}]))
         holes = np.array(rng.choices([False, False, True], k=9)) if number == 1 else None
         return Job(str(number), definitions.Request(settings if number else {}, 9), prompt, holes)

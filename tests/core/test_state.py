@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 
-from samplerkit import Chain
-from tests.core.paths import assert_same
+from samplerkit import Chain, apply
+from tests.core.paths import assert_same, plain_torch
 from tests.core.strategies import VOCAB
 from tests.support.definitions import Request, softmax
 
@@ -86,3 +86,14 @@ def test_tokens_that_were_not_drawn_leave_the_state_as_it_was(run, request_, for
     generation.generate(1)
     history = PROMPT + forced
     assert_same(generation.call(history), Request(request_)(model(history), history))
+
+
+@each_request
+@pytest.mark.parametrize("path", [apply, plain_torch])
+def test_an_abandoned_branch_leaves_no_state(path, request_):
+    rewound, direct = Generation(path, request_), Generation(path, request_)
+    rewound.generate(8)
+    direct.generate(2)
+    direct.call(direct.history)
+    history = [*direct.history, -1, -1, -1]
+    assert torch.equal(rewound.call(history), direct.call(history))

@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -70,7 +71,7 @@ def test_the_popular_chain_takes_few_launches_and_no_memory_for_its_history(rows
     assert record_slots(chains).launches == ["mirror_rows", "history", "fused"]
     for history in ("table", "rows", "host"):
         assert 2 <= len(record_apply(chains, history=history).launches) <= 6
-    for record in (record_slots, record_apply):
+    for record in (record_slots, record_apply, partial(record_apply, history="rows")):
         assert record(chains, 100).allocated == record(chains, 100_000).allocated
 
 

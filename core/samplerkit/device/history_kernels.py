@@ -109,15 +109,10 @@ def _sequence_ends_at(history: tl.tensor, end: tl.tensor, rules: tl.tensor) -> t
         tail = tl.load(entry + 2, mask=number < count, other=0)
         length = tl.load(entry + 3, mask=number < count, other=0)
         matching = (number < count) & (length <= end)
-        depth = 0
-        going = _any(matching)
-        while going:
-            due = matching & (depth < length)
-            expected = tl.load(rules + tail + length - 1 - depth, mask=due, other=0)
-            matching &= (depth >= length) | (expected == tl.load(history + end - depth))
-            depth += 1
-            going = _any(matching & (depth < length))
+        last = tl.load(rules + tail + length - 1, mask=matching, other=-1)
+        matching &= last == tl.load(history + end)
         if _any(matching):
+            # The head before the rest of the tail, which many long breakers may share.
             head = tl.load(history + end - length, mask=matching, other=0)
             # A binary search for each head among the sorted ones.
             at = tl.zeros([_SMALL_BLOCK], tl.int32)
@@ -130,6 +125,14 @@ def _sequence_ends_at(history: tl.tensor, end: tl.tensor, rules: tl.tensor) -> t
             matching &= tl.load(heads + at) == head
             matching &= tl.load(entry, mask=matching, other=0) <= rank
             matching &= tl.load(entry + 1, mask=matching, other=0) > rank
+            depth = 1
+            going = _any(matching & (depth < length))
+            while going:
+                due = matching & (depth < length)
+                expected = tl.load(rules + tail + length - 1 - depth, mask=due, other=0)
+                matching &= (depth >= length) | (expected == tl.load(history + end - depth))
+                depth += 1
+                going = _any(matching & (depth < length))
             found += tl.sum(matching.to(tl.int32), 0)
     return found > 0
 

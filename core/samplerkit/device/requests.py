@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ from samplerkit.device.batch import Batch
 from samplerkit.device.rows import Hits, Rows
 from samplerkit.device.table import LAYOUT_WIDTH, LENGTH, SLOT, START, Table
 from samplerkit.device.transfer import upload
-from samplerkit.history import EMPTY
+from samplerkit.history import EMPTY, NOT_A_HISTORY
 
 if TYPE_CHECKING:
     from samplerkit.arrays import History, Ids
@@ -74,6 +75,9 @@ class ChainMemory:
 
     def recall(self, rows: Rows) -> tuple[Tensor, Tensor]:
         requests = self.requests[rows.span.start : rows.span.stop]
+        for request in requests:
+            if len(request.history):
+                request.chain.trail.follow(request.history)
         recalled = [request.chain.trail.recall(request.length) for request in requests]
         nan = rows.logits.new_full((1,), math.nan)
         nan_row = nan.expand(rows.logits.shape[1])
@@ -129,13 +133,9 @@ def run_requests(
     if not any(map(kernels_can_read, to_read.values())):
         for row, history in to_read.items():
             requests[row].history = requests[row].chain.reader.read(history)
-    elif isinstance(histories, Tensor) and histories.stride(1) == 1:
-        tokens = _flat_view(histories)
-        layout[:, START] = layout[:, SLOT] * histories.stride(0)
     else:
-        parts = [torch.as_tensor(history, device=device) for history in to_read.values()]
-        tokens = parts[0] if len(parts) == 1 and parts[0].is_contiguous() else torch.cat(parts)
-        layout[[*to_read], START] = np.cumsum([0, *map(len, parts[:-1])])
+        parts = [_readable(torch.as_tensor(h, device=device)) for h in to_read.values()]
+        tokens, layout[[*to_read], START] = _joined(parts)
 
     running = [chain if row in requests else None for row, chain in enumerate(chains)]
     table = Table(running, device, fuse)
@@ -153,7 +153,19 @@ def run_plain_step(
     batch.run_in_torch(step, stage, 1)
 
 
-def _flat_view(histories: Tensor) -> Tensor:
-    """All that a table's rows span, so that a slice of an engine's buffer needs no copy."""
-    rows, length = histories.shape
-    return histories.as_strided(((rows - 1) * histories.stride(0) + length,), (1,))
+def _readable(history: Tensor) -> Tensor:
+    if history.ndim != 1 or history.is_floating_point():
+        raise ValueError(NOT_A_HISTORY)
+    return history if history.dtype in (torch.int32, torch.int64) else history.long()
+
+
+def _joined(parts: list[Tensor]) -> tuple[Tensor, list[int]]:
+    """One tensor with all the histories, and where each starts. Views of a buffer need no copy."""
+    first, storage = parts[0], parts[0].untyped_storage()
+    if all(
+        part.is_contiguous() and part.untyped_storage() is storage and part.dtype == first.dtype
+        for part in parts
+    ):
+        whole = first.as_strided((storage.nbytes() // first.element_size(),), (1,), 0)
+        return whole, [int(part.storage_offset()) for part in parts]
+    return torch.cat(parts), [*accumulate(map(len, parts[:-1]), initial=0)]

@@ -1,4 +1,4 @@
-"""Slots whose tokens and row layout exist only on the GPU. All memory is reserved at start."""
+"""Slots whose tokens and row layout exist only on the GPU. Scratch is reserved at start."""
 
 from __future__ import annotations
 
@@ -120,15 +120,15 @@ class DeviceSlots(Slots[ParkedState]):
         super().__init__(tokens, lengths, _MOST_PARKED)
         device = self._device = lengths.device
         self.mirror = mirror
-        self.marks = launches.new_marks(len(tokens), vocab_size, device)
-        self.memory = SlotMemory(mirror, vocab_size if stateful else 0, device)
+        self._stateful = stateful
+        self._allocate(vocab_size)
         self.reserve: Tensor | None = None
         self._mirrored = torch.zeros(len(tokens), dtype=torch.int64, device=device)
         self._rows_per_slot = 1 + most_drafts
         self._arrivals: set[int] = set()
         self._table = Table([], device, fuse=True)
 
-        self._warm_up(vocab_size, stateful)
+        self._warm_up(vocab_size)
         size = max(CHUNK_LOGITS, vocab_size) * CHUNK_BYTES_PER_LOGIT
         self.reserve = torch.empty(size, dtype=torch.uint8, device=device)
 
@@ -138,6 +138,8 @@ class DeviceSlots(Slots[ParkedState]):
         super().seat(slot, seat)
 
     def _apply(self, logits: Tensor, rows: StepRows) -> None:
+        if logits.shape[1] != self.marks.shape[1]:
+            self._allocate(logits.shape[1])
         if self._arrivals:
             self._admit_arrivals()
         layout = rows.slots.new_empty((len(logits), LAYOUT_WIDTH))
@@ -148,10 +150,16 @@ class DeviceSlots(Slots[ParkedState]):
         with as_float32(logits) as work:
             SlotBatch(work, self._table, layout, self).run(rows.present, self._rows_per_slot)
 
+    def _allocate(self, width: int) -> None:
+        """At start, and once more if the logits turn out not to have the vocabulary's width."""
+        self.marks = launches.new_marks(len(self.mirror), width, self._device)
+        self.memory = SlotMemory(self.mirror, width if self._stateful else 0, self._device)
+
     def _admit_arrivals(self) -> None:
-        self._table = Table(
-            [seat.chain if seat else None for seat in self._seats], self._device, fuse=True
-        )
+        chains = [seat.chain if seat else None for seat in self._seats]
+        self._table = Table(chains, self._device, fuse=True, previous=self._table)
+        # An engine that went to sleep may have discarded the contents.
+        self.marks.zero_()
         self._mirrored.index_fill_(0, upload(np.array([*self._arrivals]), self._device), 0)
         for slot in self._arrivals:
             if (seat := self._seats[slot]) is not None and seat.holes is not None:
@@ -167,8 +175,8 @@ class DeviceSlots(Slots[ParkedState]):
     def _load_state(self, slot: int, seat: Seat, state: ParkedState | None) -> None:
         self.memory.load(slot, state)
 
-    def _warm_up(self, vocab_size: int, stateful: bool) -> None:
-        settings = EVERY_KERNEL | {"tfs": 0.9, "mirostat_mode": 2 if stateful else 0}
+    def _warm_up(self, vocab_size: int) -> None:
+        settings = EVERY_KERNEL | {"tfs": 0.9, "mirostat_mode": 2 if self._stateful else 0}
         logits = torch.zeros((1, vocab_size), dtype=torch.float32, device=self._device)
         zero = torch.zeros(1, dtype=torch.int64, device=self._device)
         self.seat(0, Seat(Chain(settings), "warm-up"))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,26 +47,48 @@ _FUSED_LANE = next(number for number, step in enumerate(STEPS) if step.fused)
 class Table:
     """A record per slot. An empty slot, and the extra one at the end, run no step."""
 
-    def __init__(self, chains: Sequence[Chain | None], device: torch.device, fuse: bool) -> None:
+    def __init__(
+        self,
+        chains: Sequence[Chain | None],
+        device: torch.device,
+        fuse: bool,
+        previous: Table | None = None,
+    ) -> None:
+        """With a `previous` table, only the rules that it lacks are sent to the device."""
         self.fuse = fuse
         self.idle_slot = len(chains)
         self._host = np.array([*(_record(chain, fuse) for chain in chains), _IDLE])
 
-        offsets, pool, size = {id(NO_RULES): 0}, [NO_RULES], len(NO_RULES)
-        for chain in chains:
-            if chain is not None and id(chain.rules) not in offsets:
-                offsets[id(chain.rules)] = size
-                pool.append(chain.rules)
-                size += len(chain.rules)
-        self._host[:-1, COLUMN["rules"]] = [offsets[id(c.rules)] if c else 0 for c in chains]
+        # By identity. Holding the arrays keeps their ids from being used again.
+        self._pool: dict[int, Ids] = {id(NO_RULES): NO_RULES} | {
+            id(c.rules): c.rules for c in chains if c
+        }
+        sizes = [len(rules) for rules in self._pool.values()]
+        self._offsets = dict(zip(self._pool, accumulate(sizes, initial=0), strict=False))
+        self._host[:-1, COLUMN["rules"]] = [self._offsets[id(c.rules)] if c else 0 for c in chains]
 
-        both = upload(np.concatenate([self._host.ravel(), *pool]), device)
-        self.records = both.narrow(0, 0, self._host.size).view(-1, WIDTH)
-        self.rules = both.narrow(0, self._host.size, size)
+        if previous is None:
+            both = upload(np.concatenate([self._host.ravel(), *self._pool.values()]), device)
+            self.records = both.narrow(0, 0, self._host.size).view(-1, WIDTH)
+            self.rules = both.narrow(0, self._host.size, sum(sizes))
+        else:
+            self.records = upload(self._host, device)
+            self.rules = previous.rules_for(self._pool)
 
         stages = self._host[:, STAGES:SEQUENCE]
         self._stages = np.unique(stages[stages >= 0])
         self._runs = (stages[None] == self._stages[:, None, None]).any(2)
+
+    def rules_for(self, pool: dict[int, Ids]) -> Tensor:
+        if [*pool] == [*self._pool]:
+            return self.rules
+        parts = [
+            self.rules.narrow(0, self._offsets[key], len(rules))
+            if key in self._offsets
+            else upload(rules, self.rules.device)
+            for key, rules in pool.items()
+        ]
+        return torch.cat(parts)
 
     def stages(self, slots: Ids) -> list[tuple[int, int]]:
         """The stages that these slots need, in order, each with the number of slots in it."""

@@ -27,23 +27,32 @@ def _is_breaker(token: int, rules: Ids, vocab_size: int) -> bool:
 
 
 @kernel(*_for_histories(INT, IDS32))
-def _sequence_ends_at(history: Ids, end: int, rules: Ids) -> bool:
+def _length_after_sequences(history: Ids, longest: int, rules: Ids) -> int:
+    """How many tokens, up to `longest`, follow the latest breaker of several tokens."""
     entries = HEADER + 2 * rules[0]
-    heads = entries + SEQUENCE * rules[1]
-    for entry in range(entries, heads, SEQUENCE):
-        tail, length = rules[entry + 2], rules[entry + 3]
-        if length > end:
-            continue
-        matched = 0
-        while matched < length and history[end - matched] == rules[tail + length - 1 - matched]:
-            matched += 1
-        if matched == length:
-            head = history[end - length]
-            at = heads + np.searchsorted(rules[heads : heads + rules[2]], head)
-            is_head = at < heads + rules[2] and rules[at] == head
-            if is_head and rules[entry] <= rules[at + rules[2]] < rules[entry + 1]:
-                return True
-    return False
+    heads_start = entries + SEQUENCE * rules[1]
+    heads = rules[heads_start : heads_start + rules[2]]
+    # The rank of the token so far from the end, once it has been looked up; -1 if it is no head.
+    ranks = np.full(longest + rules[entries + 3 : heads_start : SEQUENCE].max(), -2)
+    for back in range(longest):
+        end = len(history) - 1 - back
+        for entry in range(entries, heads_start, SEQUENCE):
+            tail, length = rules[entry + 2], rules[entry + 3]
+            if length > end or history[end] != rules[tail + length - 1]:
+                continue
+            # The head before the rest of the tail, which many long breakers may share.
+            if ranks[back + length] == -2:
+                at = np.searchsorted(heads, history[end - length])
+                is_head = at < len(heads) and heads[at] == history[end - length]
+                ranks[back + length] = rules[heads_start + len(heads) + at] if is_head else -1
+            if not rules[entry] <= ranks[back + length] < rules[entry + 1]:
+                continue
+            matched = 0
+            while matched < length and history[end - length + 1 + matched] == rules[tail + matched]:
+                matched += 1
+            if matched == length:
+                return back
+    return longest
 
 
 @kernel(*_for_histories(INT, INT, INT))
@@ -114,12 +123,11 @@ def dry_repeats(
     # A copy equals the history's end, so it is enough to look for breakers there.
     clear = 0
     while clear < min(longest, len(history)):
-        end = len(history) - 1 - clear
-        if _is_breaker(history[end], rules, vocab_size):
-            break
-        if rules[1] and _sequence_ends_at(history, end, rules):
+        if _is_breaker(history[len(history) - 1 - clear], rules, vocab_size):
             break
         clear += 1
+    if rules[1] and clear >= shortest:
+        clear = _length_after_sequences(history, clear, rules)
     if clear < shortest:
         return np.empty(0, np.int64), np.empty(0, np.int64)
     tokens, lengths = find_repeats(history, shortest, clear, vocab_size)

@@ -29,6 +29,7 @@ from samplerkit.token_rules import HEADER
 COLUMNS = 2016
 # With more columns than this, masking the row is faster than collecting the survivors.
 FEW_COLUMNS = 250
+FEW_VALUES = 160
 # Sums are float32 within a block, for speed, and float64 across blocks, for precision.
 _BLOCK = 1024
 
@@ -52,13 +53,26 @@ def _weight(gap: Real) -> np.float32:
 
 
 @inline
+def _larger(value: Real, peak: Real) -> np.float32:
+    """Passes over a value that is NaN."""
+    return select(value > peak, value, peak)
+
+
+@inline
 def _fold(values: Floats, width: int) -> Floats:
     # Two buffers in turn, because LLVM would update a single one with slow masked stores.
     peaks, spare = np.full(width, _MASKED), np.empty(width, np.float32)
-    for start in range(0, len(values), width):
+    whole = len(values) // (4 * width) * (4 * width)
+    for start in range(0, whole, 4 * width):
+        a, b = values[start:], values[start + width :]
+        c, d = values[start + 2 * width :], values[start + 3 * width :]
+        for i in range(width):
+            spare[i] = _larger(d[i], _larger(c[i], _larger(b[i], _larger(a[i], peaks[i]))))
+        peaks, spare = spare, peaks
+    for start in range(whole, len(values), width):
         line = values[start : start + width]
         for i in range(len(line)):
-            spare[i] = select(line[i] > peaks[i], line[i], peaks[i])
+            spare[i] = _larger(line[i], peaks[i])
         for i in range(len(line), width):
             spare[np.uint64(i)] = peaks[np.uint64(i)]
         peaks, spare = spare, peaks
@@ -70,18 +84,19 @@ def column_peaks(values: Floats) -> tuple[Floats, float]:
     """The best value of each column, and of the row."""
     peaks, best = _fold(values, min(len(values), COLUMNS)), _MASKED
     for peak in _fold(peaks, 128) if len(peaks) > 128 else peaks:
-        best = select(peak > best, peak, best)
+        best = _larger(peak, best)
     return peaks, float(best)
 
 
 @kernel((LOGITS, LOGITS, FLOAT32))
 def survivors(values: Floats, peaks: Floats, floor: float) -> tuple[Ids, Floats]:
     """The places and values from `floor` up; or nothing, if there may be many."""
-    columns = np.empty(len(peaks) + 1, np.uint32)
+    columns = np.empty(len(peaks), np.uint32)
     count = 0
     for column in range(len(peaks)):
-        columns[np.uint64(count)] = column
-        count += peaks[column] >= floor
+        if peaks[column] >= floor:
+            columns[count] = column
+            count += 1
     if count > FEW_COLUMNS:
         count = 0
     places = np.empty(count * (len(values) // COLUMNS + 1), np.int64)
@@ -96,22 +111,21 @@ def survivors(values: Floats, peaks: Floats, floor: float) -> tuple[Ids, Floats]
 
 
 @kernel((LOGITS, INT))
-def kth_largest(values: Floats, k: int) -> float:
-    """For a small k. The k best so far are a heap, whose root few values exceed."""
-    heap, least = np.full(k + 1, _MASKED), _MASKED
-    heap[k] = np.inf
-    for i in range(len(values)):
-        if values[i] > least:
-            hole, child = 0, 1
-            while child < k:
-                child += heap[np.uint64(child + 1)] < heap[np.uint64(child)]
-                if heap[np.uint64(child)] >= values[i]:
-                    break
-                heap[np.uint64(hole)] = heap[np.uint64(child)]
-                hole, child = child, 2 * child + 1
-            heap[np.uint64(hole)] = values[i]
-            least = heap[0]
-    return float(least)
+def kth_of_few(values: Floats, k: int) -> float:
+    """The k-th largest, by comparing all pairs: for few values, faster than any branching."""
+    kth = _MASKED
+    for value in values:
+        reaching = _ZERO
+        for i in range(len(values)):
+            reaching += select(values[i] >= value, 1, _ZERO)
+        kth = select((reaching >= k) & (value > kth), value, kth)
+    return float(kth)
+
+
+@kernel((LOGITS, INT))
+def floor_for_best(peaks: Floats, count: int) -> float:
+    """A floor that at least `count` values reach, and seldom many more."""
+    return kth_of_few(_fold(peaks, 2 * count), count)
 
 
 @inline

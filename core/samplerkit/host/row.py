@@ -112,8 +112,11 @@ class Row:
 
     def keep_best(self, count: int, floor: float = math.inf) -> None:
         """Keep `count` tokens, and any from `floor` up."""
-        if self._ids is _WHOLE_ROW and count <= host.logits_kernels.FEW_COLUMNS:
-            # At least `count` values reach the peaks' own cut, so that cut is a safe first one.
+        kernels = host.logits_kernels
+        # At least `count` values reach the peaks' own cut, so that cut is a safe first one.
+        if self._ids is _WHOLE_ROW and 2 * count <= kernels.FEW_VALUES:
+            self.cut(min(kernels.floor_for_best(self._column_peaks(), count), floor))
+        elif self._ids is _WHOLE_ROW and count <= kernels.FEW_COLUMNS:
             self.cut(min(_kth_largest(self._column_peaks(), count), floor))
         self.cut(min(_kth_largest(self.values, count), floor))
 
@@ -166,8 +169,8 @@ class Row:
 def _kth_largest(values: Floats, k: int) -> float:
     if k > len(values):
         return -math.inf
-    if k <= host.logits_kernels.FEW_COLUMNS:
-        return host.logits_kernels.kth_largest(values, k)
+    if len(values) <= host.logits_kernels.FEW_VALUES:
+        return host.logits_kernels.kth_of_few(values, k)
     # Negated, so that a NaN sorts last.
     ranked = -values
     ranked.partition(k - 1)

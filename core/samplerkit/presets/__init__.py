@@ -67,15 +67,16 @@ def _fields(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise SettingsError(f"cannot be read: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"cannot be read: {getattr(error, 'strerror', error)}") from None
     if len(content) > MAX_BYTES:
         raise SettingsError("is larger than 1 MB")
     try:
         fields = parse(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise SettingsError(f"is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
+    except Exception as error:
+        # Any type, since PyYAML lets those of its converters through.
         raise SettingsError(f"is not valid {path.suffix[1:].upper()}: {error}") from None
     if not isinstance(fields, dict):
         raise SettingsError("should hold a mapping of setting names to values")
@@ -87,7 +88,11 @@ def _fields(path: Path) -> dict[str, Any]:
 def _convert_cutoffs(fields: dict[str, Any]) -> None:
     """transformers gives these two as plain probabilities."""
     for name, value in fields.items():
-        if str(name).lower() in ("epsilon_cutoff", "eta_cutoff") and value is not None:
+        if (
+            isinstance(name, str)
+            and name.lower() in ("epsilon_cutoff", "eta_cutoff")
+            and value is not None
+        ):
             try:
                 fields[name] = round(float(value) * 1e4, 10)
             except (TypeError, ValueError, OverflowError):

@@ -51,6 +51,10 @@ STEPS: tuple[Step, ...] = (
 STEP_NAMES = tuple(step.name for step in STEPS)
 
 
+def step_named(name: str) -> Step:
+    return STEPS[STEP_NAMES.index(name)]
+
+
 def active_steps(settings: Settings) -> tuple[Step, ...]:
     """The steps that are on, in running order."""
 

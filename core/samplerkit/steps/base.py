@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from torch import Tensor
 
     from samplerkit.arrays import Floats, Ids
@@ -30,6 +32,11 @@ class Step(ABC):
     # Whether the fused Triton kernel has a version of it.
     fused: ClassVar[bool] = False
 
+    def __reduce__(self) -> tuple[Callable[[str], Step], tuple[str]]:
+        from samplerkit.steps import step_named
+
+        return step_named, (self.name,)
+
     @property
     def fields(self) -> tuple[str, ...]:
         return self.switches + self.tuning
@@ -37,6 +44,9 @@ class Step(ABC):
     def is_active(self, settings: Settings) -> bool:
         defaults = type(settings).model_fields
         return any(getattr(settings, name) != defaults[name].default for name in self.switches)
+
+    def uses_tuning(self, settings: Settings) -> bool:
+        return self.is_active(settings)
 
     @abstractmethod
     def apply_to_row(self, row: Row) -> None:

@@ -22,12 +22,15 @@ SMALLEST_TEMPERATURE = 1e-35
 
 class Temperature(LogitsStep):
     name = "temperature"
-    switches = ("temperature", "dynatemp_low", "dynatemp_high")
-    tuning = ("dynatemp_exponent",)
+    switches = ("temperature", "dynatemp_high")
+    tuning = ("dynatemp_low", "dynatemp_exponent")
     fused = True
 
     def is_active(self, settings: Settings) -> bool:
-        return settings.temperature != 1 or settings.dynatemp_high > settings.dynatemp_low
+        return settings.temperature != 1 or self.uses_tuning(settings)
+
+    def uses_tuning(self, settings: Settings) -> bool:
+        return settings.dynatemp_high > settings.dynatemp_low
 
     def apply(self, rows: Rows) -> Tensor:
         low, high = rows.setting("dynatemp_low"), rows.setting("dynatemp_high")
