@@ -25,6 +25,12 @@ def key_of(seed: int) -> tuple[int, int]:
     return int.from_bytes(digest[:4], "little") >> 1, int.from_bytes(digest[4:], "little") >> 1
 
 
+def draw_seed(*numbers: int) -> int:
+    """The seed of one draw, from the request's seed, the position and any retry's number."""
+    digest = hashlib.blake2b(repr(numbers).encode(), digest_size=8, person=b"draw").digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
 def uniform_bits(low: Words, high: Words, position: Words) -> Words:
     """24 random bits, from ints or from int64 tensors."""
     return _mix(_mix(position ^ low) ^ high) >> 8

@@ -6,13 +6,13 @@
 import inspect
 import math
 from contextvars import ContextVar
-from random import Random
 from typing import Any
 
 import torch
 from exllamav2.generator import sampler
 
 from samplerkit import apply
+from samplerkit.randomness import draw_seed
 from samplerkit_exllamav2.request import REQUEST
 from samplerkit_patches import Wrap
 from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept
@@ -61,5 +61,5 @@ def _draw(draw: Draw, sample: Sample) -> list[float]:
     draw = draw.with_logits(apply(logits, histories, chains, inplace=True))
     if (seed := request.settings.seed) is not None:
         # A retry after a banned string needs a new number, or it would lean to a neighbour's id.
-        draw = draw._replace(random=Random(f"{seed} {position} {len(blocked or ())}").random())
+        draw = draw._replace(random=draw_seed(seed, position, len(blocked or ())) / 2**63)
     return sample(draw.aligned())

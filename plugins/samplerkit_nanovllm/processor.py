@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from samplerkit import Chain, Settings, apply
+from samplerkit.drawing import draw
 
 Hook = Callable[[Tensor, Tensor], Tensor]
 
@@ -41,12 +41,7 @@ class Processor:
         if self._greedy:
             token = logits.argmax(1, keepdim=True)
         elif self._settings.seed is not None:
-            seed = Random(f"{self._settings.seed} {position}").getrandbits(63)
-            generator = torch.Generator(logits.device).manual_seed(seed)
-            # The engine's own way of drawing, which unlike `multinomial` cannot raise.
-            shares = logits.float().softmax(1)
-            noise = torch.empty_like(shares).exponential_(generator=generator).clamp_min_(1e-10)
-            token = (shares / noise).argmax(1, keepdim=True)
+            token = draw(logits, self._settings.seed, position)
         else:
             return logits
         return torch.full_like(logits, -math.inf).scatter_(1, token, 0)

@@ -1,6 +1,5 @@
 """Sampling in which the chain alone decides."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from transformers import LogitsProcessorList
 
 from samplerkit import Chain, Settings, SettingsError
+from samplerkit.drawing import draw
 from samplerkit_transformers.generate_call import GenerateCall
 from samplerkit_transformers.processor import PENALTIES, WARPERS, LogitsProcessor
 
@@ -47,16 +47,8 @@ class _SeededSampler(LogitsProcessor):
         self, scores: torch.Tensor, histories: list[torch.Tensor], chains: list[Chain]
     ) -> torch.Tensor:
         scores = super()._process(scores, histories, chains).float()
-        rows = zip(scores.softmax(-1).cpu(), histories, chains, strict=True)
-        drawn = [
-            torch.multinomial(p, 1, generator=_generator(chain.settings.seed, len(history)))
-            for p, history, chain in rows
-        ]
+        rows = zip(scores.split(1), histories, chains, strict=True)
+        drawn = [draw(row, chain.seed, len(history)) for row, history, chain in rows]
         # Raised, with the others left unmasked: prompt lookup drops a draft that it sees masked.
         lead = scores.amax(-1, keepdim=True) + _CERTAIN
-        return scores.scatter(1, torch.stack(drawn).to(scores.device), lead)
-
-
-def _generator(seed: int | None, position: int) -> torch.Generator:
-    digest = hashlib.blake2b(f"{seed} {position}".encode(), digest_size=8).digest()
-    return torch.Generator().manual_seed(int.from_bytes(digest, "little"))
+        return scores.scatter(1, torch.cat(drawn), lead)

@@ -12,6 +12,7 @@ import torch
 from hypothesis import given, settings
 
 from samplerkit import Chain, apply
+from samplerkit.drawing import draw
 from tests.core import paths
 from tests.core.paths import assert_same, define, run_row
 from tests.core.strategies import (
@@ -112,6 +113,13 @@ def test_the_coin_is_fair_and_falls_alike_on_every_path(run):
     assert many.float().mean() == pytest.approx(0.3, abs=0.035)
     assert (many & other).float().mean() == pytest.approx(0.09, abs=0.025)
     assert (many[1:] & many[:-1]).float().mean() == pytest.approx(0.09, abs=0.025)
+
+
+def test_a_seeded_draw_follows_the_softmax():
+    logits = torch.tensor([[0.6, 0.3, 0, 0.1]]).log()
+    drawn = torch.cat([draw(logits, 7, position) for position in range(2000)]).flatten()
+    assert (drawn.bincount() / 2000).tolist() == pytest.approx([0.6, 0.3, 0, 0.1], abs=0.03)
+    assert draw(logits, 7, 1999).item() == drawn[-1]
 
 
 def test_an_unseeded_chain_has_a_private_key_that_its_copies_share():
