@@ -1,7 +1,6 @@
 """The engine's server with no flag for the plugin, and its worker in another process."""
 
 import json
-import sys
 
 import pytest
 from aphrodite.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
@@ -9,21 +8,11 @@ from aphrodite.entrypoints.openai.chat_completion.protocol import ChatCompletion
 from samplerkit_vllm.admission import Admission
 from samplerkit_vllm.aphrodite import register
 from tests.aphrodite import offline
-from tests.support import reference, vllm_engine
+from tests.support import reference
 from tests.support.environment import CASES, MODEL
 from tests.vllm.http import CHAT, LOOP, chat, choice_of, complete, refusal, tokens
 
 DRY = {"dry_multiplier": 5, "dry_allowed_length": 1}
-
-
-@pytest.fixture(scope="module")
-def server():
-    variables = {"APHRODITE_USE_V2_MODEL_RUNNER": "0", "APHRODITE_ENABLE_V1_MULTIPROCESSING": "1"}
-    program = [sys.executable, "-m", "tests.support.aphrodite_cpu"]
-    with vllm_engine.serve(
-        variables, program, async_scheduling=True, max_num_batched_tokens=64
-    ) as url:
-        yield url
 
 
 def greedy(tokenizer, prompt, settings, length):

@@ -65,8 +65,15 @@ def flags(options):
 
 
 @contextlib.contextmanager
-def serve(environment=(), program=None, **options):
+def serve(environment=(), **options):
     """Yields the base URL of `vllm serve`, on loopback."""
+    with launch(environment, **options) as ready:
+        yield ready()
+
+
+@contextlib.contextmanager
+def launch(environment=(), program=None, **options):
+    """Yields a function that waits for the server and returns its URL. Tests can run meanwhile."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -76,13 +83,17 @@ def serve(environment=(), program=None, **options):
     environment = os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"} | dict(environment)
     with tempfile.NamedTemporaryFile("w+", prefix="vllm-serve-") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-        try:
+
+        def ready():
             deadline = time.monotonic() + 400
             while not is_up(url):
                 starting = server.poll() is None and time.monotonic() < deadline
                 assert starting, Path(log.name).read_text()[-6000:]
                 time.sleep(0.3)
-            yield url
+            return url
+
+        try:
+            yield ready
         finally:
             server.terminate()
             server.wait(60)

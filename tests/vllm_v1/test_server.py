@@ -2,17 +2,10 @@
 
 import pytest
 
-from tests.support import reference, vllm_engine
+from tests.support import reference
 from tests.vllm.http import LOOP, chat, complete, refusal, tokens
 
 DRY = {"dry_multiplier": 0.8, "repetition_penalty": 1.05}
-
-
-@pytest.fixture(scope="module")
-def server():
-    runner = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
-    with vllm_engine.serve(runner, async_scheduling=True, max_num_batched_tokens=64) as url:
-        yield url
 
 
 def test_top_level_fields_and_xargs(server, tokenizer):
