@@ -12,7 +12,7 @@ import torch
 from samplerkit import Chain, apply
 from tests.support.llama_cpp import TOKEN_DATA, LlamaChain
 
-ROUNDS = 3
+ROUNDS = 7
 
 
 @dataclass
@@ -58,12 +58,15 @@ def timed(function, *args, **kwargs):
     return time.perf_counter() - start
 
 
-def check_equal(ours, theirs, given):
-    # llama.cpp has no cap on DRY's penalty. Its float32 running sums also move the edge of a cut
-    # that keeps thousands of tokens.
+def check_equal(ours, theirs, given, settings):
+    # The peers lack our two caps on DRY's penalty. Float32 running sums also move the edge of a
+    # cut that keeps thousands of tokens.
+    cap = 1e4
+    if "dry_base" in settings:
+        cap = min(cap, settings["dry_multiplier"] * settings["dry_base"] ** 256)
     both = np.isfinite(ours) & np.isfinite(theirs)
     assert (np.isfinite(ours) != np.isfinite(theirs)).sum() <= both.sum() // 20
-    np.testing.assert_allclose(ours[both], np.maximum(theirs, given - 1e4)[both], 1e-4, 1e-4)
+    np.testing.assert_allclose(ours[both], np.maximum(theirs, given - cap)[both], 1e-4, 1e-4)
 
 
 def time_llama_cpp(settings, given, tokens, lengths):
@@ -91,13 +94,13 @@ def time_ours(settings, given, tokens, lengths, results, as_lists):
         logits.numpy()[:] = given
         times.append(timed(apply, logits, histories, chains, inplace=True))
         if length in results:
-            check_equal(logits[-1].numpy(), results[length], given[-1])
+            check_equal(logits[-1].numpy(), results[length], given[-1], settings)
         for history, token in zip(lists, tokens[:, length].tolist(), strict=True):
             history.append(token)
     return times
 
 
-def measure(work, exponent, steps):
+def measure(work, exponent, steps, repeats=ROUNDS):
     """Seconds a row: llama.cpp, then ours with the history as a tensor and as lists.
 
     Steps differ in their work, so this is their mean. Each counts with the best of its rounds,
@@ -107,7 +110,7 @@ def measure(work, exponent, steps):
     tokens = np.array([np.roll(work.tokens, 97 * row) for row in range(work.rows)])
     inputs = (work.settings, given, tokens, range(tokens.shape[1] - steps, tokens.shape[1]))
     rounds = []
-    for _ in range(ROUNDS):
+    for _ in range(repeats):
         theirs, results = time_llama_cpp(*inputs)
         rounds.append([theirs, *(time_ours(*inputs, results, lists) for lists in (False, True))])
     return np.min(rounds, axis=0)[:, 1:].mean(axis=1) / work.rows

@@ -44,7 +44,7 @@ def by_length(example):
     ]:
         for length in LENGTHS:
             tokens = source(length)
-            theirs, ours, _ = measure(Work(label, settings, tokens), 1.5, steps=40)
+            theirs, ours, _ = measure(Work(label, settings, tokens), 1.5, steps=20, repeats=3)
             times = {"llama.cpp": theirs, "samplerkit": ours}
             if example and length <= 130_000:
                 times["vLLM's example, on the CPU"] = time_example(example, settings, tokens)

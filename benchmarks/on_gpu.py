@@ -51,7 +51,7 @@ def measure(settings, history, rows, options, repeats=30):
         steps.append(example_step(options.vllm_example, tokens, workloads.VOCAB, settings))
     times, results = zip(*(time_step(step, given, repeats) for step in steps), strict=True)
     for result in results[1:]:
-        check_equal(results[0], result, given[-1].cpu().numpy())
+        check_equal(results[0], result, given[-1].cpu().numpy(), settings)
     return times
 
 

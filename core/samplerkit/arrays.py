@@ -12,3 +12,4 @@ if TYPE_CHECKING:
 Floats: TypeAlias = NDArray[np.float32]
 Ids: TypeAlias = NDArray[np.signedinteger[Any]]
 History: TypeAlias = "Sequence[int] | NDArray[Any] | Tensor"
+Histories: TypeAlias = "Sequence[History | None] | NDArray[Any] | Tensor"

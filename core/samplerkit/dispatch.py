@@ -14,13 +14,13 @@ from samplerkit.device.transfer import copy_into
 from samplerkit.host.row import run_rows
 
 if TYPE_CHECKING:
-    from samplerkit.arrays import History
+    from samplerkit.arrays import Histories
     from samplerkit.chain import Chain
 
 
 def apply(
     logits: Tensor,
-    histories: Sequence[History | None] | Tensor,
+    histories: Histories,
     chains: Sequence[Chain | None],
     inplace: bool = False,
 ) -> Tensor:
@@ -29,22 +29,34 @@ def apply(
     A history holds all of the request's tokens, prompt and newest token included. The result is
     a new tensor, or with `inplace` the one that was given.
     """
-    _check(logits, histories, chains, inplace)
+    # Each call into torch costs microseconds here, so there are as few as can be.
+    shape, dtype, on_host = logits.shape, logits.dtype, logits.is_cpu
+    if on_host and isinstance(histories, Tensor):
+        histories = histories.numpy() if histories.is_cpu else histories.cpu().numpy()
+    if len(shape) != 2 or not shape[1] or not dtype.is_floating_point:
+        raise ValueError(f"logits should be floats, [rows, vocab]; got {dtype} {[*shape]}")
+    if not shape[0] == len(chains) == len(histories):
+        raise ValueError(
+            f"logits has {shape[0]} rows, histories {len(histories)} and chains {len(chains)}"
+        )
     if not inplace:
         # A copy made in inference mode could not be written to outside it.
         with torch.inference_mode(False):
             logits = logits.detach().clone(memory_format=torch.contiguous_format)
-    if not any(chain is not None and chain.steps for chain in chains):
-        return logits
+    elif shape[0] > 1 and logits.stride(0) == 0:
+        raise ValueError("the rows of logits share their memory, so inplace cannot be used")
 
-    if logits.is_cpu and logits.dtype is torch.float32 and logits.stride(1) == 1:
-        run_rows(logits.numpy(force=True), histories, chains)
-        return logits
-    with as_float32(logits) as work:
-        if work.is_cpu:
-            run_rows(work.numpy(), histories, chains)
-        else:
-            run_requests(work, histories, chains)
+    if on_host and dtype is torch.float32:
+        array = logits.numpy(force=logits.requires_grad)
+        if array.strides[1] == array.itemsize:
+            run_rows(array, histories, chains)
+            return logits
+    if any(chain is not None and chain.steps for chain in chains):
+        with as_float32(logits) as work:
+            if on_host:
+                run_rows(work.numpy(), histories, chains)
+            else:
+                run_requests(work, histories, chains)
     return logits
 
 
@@ -64,20 +76,3 @@ def as_float32(logits: Tensor) -> Iterator[Tensor]:
             largest = torch.finfo(logits.dtype).max
             work = work.clamp(-largest, largest).where(work.isfinite(), work)
         copy_into(logits, work)
-
-
-def _check(
-    logits: Tensor,
-    histories: Sequence[History | None] | Tensor,
-    chains: Sequence[Chain | None],
-    inplace: bool,
-) -> None:
-    shape = logits.shape
-    if len(shape) != 2 or not shape[1] or not logits.is_floating_point():
-        raise ValueError(f"logits should be floats, [rows, vocab]; got {logits.dtype} {[*shape]}")
-    if not shape[0] == len(chains) == len(histories):
-        raise ValueError(
-            f"logits has {shape[0]} rows, histories {len(histories)} and chains {len(chains)}"
-        )
-    if inplace and shape[0] > 1 and logits.stride(0) == 0:
-        raise ValueError("the rows of logits share their memory, so inplace cannot be used")

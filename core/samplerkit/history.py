@@ -22,6 +22,8 @@ class HistoryReader:
         if isinstance(history, list):
             return self._read_list(history)
         array = history.numpy(force=True) if hasattr(history, "numpy") else np.asarray(history)
+        if array.dtype in _KERNEL_TYPES and array.strides == (array.itemsize,):
+            return array
         if array.ndim != 1 or (array.dtype.kind not in "iu" and array.size):
             raise ValueError(NOT_A_HISTORY)
         return np.ascontiguousarray(array, None if array.dtype in _KERNEL_TYPES else np.int64)

@@ -111,6 +111,9 @@ class Admission:
         """Give a processed request its chain. Only now are its prompt and its end ids known."""
         params, holes = request.sampling_params, _holes(request)
         length = len(request.prompt_token_ids if holes is None else holes)
+        # Larger ids are breakers anyway, and would only widen the table that a GPU must hold.
+        ids = tuple(token for token in settings.dry_breaker_ids if token < self.vocab_size)
+        settings = settings.model_copy(update={"dry_breaker_ids": ids})
         chain = Chain(settings, self._vocabulary, length, params.all_stop_token_ids)
         ticket.issue(params, chain, holes)
 

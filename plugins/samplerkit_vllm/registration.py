@@ -11,7 +11,7 @@ def samplerkit_engines() -> list[Engine]:
         name="vllm",
         module="vllm",
         distributions=("vllm",),
-        enable='Installing samplerkit is enough. Send a setting, such as "dry_multiplier": 0.8.',
+        enable="Install samplerkit in vLLM's environment and restart it. It needs no flag.",
         tested="the real engine on a CPU: 0.35.0, and 0.32.0 under both model runners",
         faults=(
             Fault(

@@ -10,10 +10,10 @@ LOOP = "I like trains. I like trains. I like"
 CHAT = [{"role": "user", "content": f"Repeat after me: {LOOP}"}]
 # A chat in which the model goes on with its own loop.
 GOING_ON = {
-    "messages": [*CHAT, {"role": "assistant", "content": LOOP}],
+    "messages": [*CHAT, {"role": "assistant", "content": f"{LOOP} trains. I like trains. I"}],
     "continue_final_message": True,
     "add_generation_prompt": False,
-    "max_tokens": 4,
+    "max_tokens": 3,
 }
 
 

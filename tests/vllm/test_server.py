@@ -86,16 +86,17 @@ def test_beam_search_is_refused_with_our_settings_only(server):
 
 
 @pytest.mark.parametrize("client", ["aphrodite", "tabby", "llamacpp"])
-def test_sillytaverns_bodies(server, greedy, client):
+def test_sillytaverns_bodies(server, greedy, tokenizer, client):
     def first_token(**changes):
         body = BODIES[client] | {"model": MODEL, "max_tokens": 1, "temperature": 3, "seed": 1}
         return tokens(server, **body | changes)
 
     assert first_token()
     # With one token left by the cuts, the draw at temperature 3 is certain.
-    certain = {"prompt": LOOP, "top_k": 1, "xtc_probability": 0}
-    assert first_token(**certain, dry_multiplier=0) == greedy({}, 1)
-    assert first_token(**certain) == greedy(DRY | {"repetition_penalty": 1.1}, 1) != greedy({}, 1)
+    certain = {"prompt": "I like trains. " * 2 + LOOP, "top_k": 1, "xtc_probability": 0}
+    prompt, penalty = tokenizer.encode(certain["prompt"]), {"repetition_penalty": 1.1}
+    assert first_token(**certain, dry_multiplier=0) == greedy(penalty, 1, prompt)
+    assert first_token(**certain) == greedy(DRY | penalty, 1, prompt) != greedy(penalty, 1, prompt)
 
     story = {"prompt": "Once upon a time, a very", "top_k": 2, "top_p": 1}
     best = first_token(**story | {"top_k": 1})

@@ -21,7 +21,7 @@ from samplerkit.device.transfer import upload
 from samplerkit.history import EMPTY, NOT_A_HISTORY
 
 if TYPE_CHECKING:
-    from samplerkit.arrays import History, Ids
+    from samplerkit.arrays import Histories, History, Ids
     from samplerkit.chain import Chain
     from samplerkit.steps.base import HistoryStep, LogitsStep
 
@@ -104,7 +104,7 @@ class ChainMemory:
 
 def run_requests(
     logits: Tensor,
-    histories: Sequence[History | None] | Tensor,
+    histories: Histories,
     chains: Sequence[Chain | None],
     fuse: bool | None = None,
 ) -> None:

@@ -99,14 +99,14 @@ def survivors(values: Floats, peaks: Floats, floor: float) -> tuple[Ids, Floats]
             count += 1
     if count > FEW_COLUMNS:
         count = 0
-    places = np.empty(count * (len(values) // COLUMNS + 1), np.int64)
+    lines = -(-len(values) // COLUMNS)
+    places = np.empty(count * lines, np.int64)
     found = 0
-    for start in range(0, len(values), COLUMNS):
-        for i in range(count):
-            place = np.uint64(start + columns[i])
-            if place < len(values) and values[place] >= floor:
-                places[found] = place
-                found += 1
+    for column in columns[:count]:
+        for place in range(np.uint64(column), np.uint64(len(values)), np.uint64(COLUMNS)):
+            # Without a branch, so that the loads, which miss the cache, overlap.
+            places[np.uint64(found)] = place
+            found += values[place] >= floor
     return places[:found], values[places[:found]]
 
 

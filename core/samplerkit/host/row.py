@@ -16,7 +16,7 @@ from samplerkit.randomness import uniform_bits
 from samplerkit.steps.base import SLACK, LogitsStep, Step
 
 if TYPE_CHECKING:
-    from samplerkit.arrays import Floats, History, Ids
+    from samplerkit.arrays import Floats, Histories, History, Ids
     from samplerkit.chain import Chain
 
 _WHOLE_ROW: Ids = np.zeros(0, np.int64)
@@ -24,12 +24,11 @@ _WHOLE_ROW: Ids = np.zeros(0, np.int64)
 
 def run_rows(
     logits: Floats,
-    histories: Sequence[History | None] | torch.Tensor,
+    histories: Histories,
     chains: Sequence[Chain | None],
 ) -> None:
-    rows = histories.numpy(force=True) if isinstance(histories, torch.Tensor) else histories
     for index, chain in enumerate(chains):
-        if chain is not None and (history := rows[index]) is not None:
+        if chain is not None and (history := histories[index]) is not None:
             row = Row(logits[index], history, chain)
             for step in chain.steps:
                 row.run(step)

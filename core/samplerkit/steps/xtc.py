@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from samplerkit.steps.base import LogitsStep
 
 if TYPE_CHECKING:
@@ -32,7 +30,6 @@ class Xtc(LogitsStep):
 
     def apply_to_row(self, row: Row) -> None:
         settings = row.settings
-        # In float32, as on a device, so that the coin falls alike everywhere.
-        if row.uniform() < np.float32(settings.xtc_probability):
+        if row.uniform() < settings.xtc_probability:
             threshold = settings.xtc_threshold
             row.exclude_top(row.logit_of(math.log(threshold)) if threshold else -math.inf)
