@@ -4,12 +4,17 @@
 """
 
 import os
+import re
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import nox
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
+nox.options.sessions = ["everything"]
 
 PYTHON = "3.11"
 LLAMA_CPP = Path(".nox/llama.cpp")
@@ -24,6 +29,9 @@ def install(session, pins):
     session.install("-q", "--no-deps", "--reinstall-package=samplerkit", "-e", ".")
     # Without bytecode, each engine start compiles torch and the engine again.
     session.env["PYTHONDONTWRITEBYTECODE"] = None
+    # Two versions of numba would overwrite each other's compiled kernels.
+    numba = re.search(r"^numba==(.*)", Path(f"tests/environments/{pins}.txt").read_text(), re.M)[1]
+    session.env["NUMBA_CACHE_DIR"] = str(Path(f".nox/numba-{numba}").resolve())
 
 
 def install_llama_cpp(session):
@@ -37,7 +45,20 @@ def pytest(session, *folders):
     session.run("pytest", "-q", *([] if chosen else folders), *session.posargs)
 
 
-@nox.session(python=PYTHON)
+@nox.session(venv_backend="none")
+def everything(session):
+    """The engines one at a time, and meanwhile on a second core the other sessions."""
+    with tempfile.TemporaryFile("w+") as log:
+        command = [sys.executable, "-m", "nox", "--tags"]
+        library = subprocess.Popen([*command, "library"], stdout=log, stderr=log)
+        failed = [subprocess.call([*command, "engine"]), library.wait()]
+        log.seek(0)
+        print(log.read(), flush=True)
+    if any(failed):
+        session.error("see the failed sessions above")
+
+
+@nox.session(python=PYTHON, tags=["library"])
 def lint(session):
     install(session, "core")
     session.run("ruff", "check")
@@ -45,7 +66,7 @@ def lint(session):
     session.run("mypy")
 
 
-@nox.session(python=PYTHON)
+@nox.session(python=PYTHON, tags=["library"])
 def core(session):
     """All that needs no engine but transformers."""
     install(session, "core")
@@ -61,7 +82,7 @@ def core(session):
     )
 
 
-@nox.session(python=PYTHON)
+@nox.session(python=PYTHON, tags=["library"])
 def release(session):
     """Builds the package, and installs it from a wheel and from git."""
     install(session, "core")
@@ -70,7 +91,7 @@ def release(session):
 
 
 def engine_session(pins, *folders, prepare=None):
-    @nox.session(name=pins, python=PYTHON)
+    @nox.session(name=pins, python=PYTHON, tags=["engine"])
     def run(session):
         install(session, pins)
         if prepare:

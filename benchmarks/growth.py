@@ -44,7 +44,7 @@ def by_length(example):
     ]:
         for length in LENGTHS:
             tokens = source(length)
-            theirs, ours, _ = measure(Work(label, settings, tokens), 1.5, steps=20, repeats=3)
+            theirs, ours, _ = measure(Work(label, settings, tokens), 1.5, steps=80, repeats=3)
             times = {"llama.cpp": theirs, "samplerkit": ours}
             if example and length <= 130_000:
                 times["vLLM's example, on the CPU"] = time_example(example, settings, tokens)
@@ -95,7 +95,7 @@ def plot(curves, path):
         panel.set(title=label, xlabel="Tokens of history")
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("One DRY step, µs")
-    panels[0].legend()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=100)
 
 

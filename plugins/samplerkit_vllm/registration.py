@@ -12,7 +12,7 @@ def samplerkit_engines() -> list[Engine]:
         module="vllm",
         distributions=("vllm",),
         enable="Install samplerkit in vLLM's environment and restart it. It needs no flag.",
-        tested="the real engine on a CPU: 0.35.0, and 0.32.0 under both model runners",
+        tested="The real engine on a CPU: 0.35.0, and 0.32.0 under both model runners.",
         faults=(
             Fault(
                 symptom="DRY, XTC and other samplers' fields are accepted and ignored.",
@@ -30,7 +30,7 @@ def samplerkit_engines() -> list[Engine]:
         module="aphrodite",
         distributions=("aphrodite-engine",),
         enable="Installing samplerkit is enough. The engine's own fields keep their names.",
-        tested="the real engine on a CPU: 0.23.0 and 0.24.1, under both model runners",
+        tested="The real engine on a CPU: 0.23.0 and 0.24.1, under both model runners.",
         faults=(
             Fault(
                 symptom="Chat requests drop DRY, XTC and the engine's other sampler fields.",

@@ -78,3 +78,20 @@ def test_defaults_skip_beams_tools_and_structured_output(llm):
     assert gets_defaults(llm.generate, "Hi", choice) == {False}
     assert gets_defaults(llm.chat, messages, one_token, tools=tools) == {False}
     assert gets_defaults(llm.chat, messages, one_token) == {True}
+
+
+def test_defaults_skip_speech(llm):
+    """No speech model runs here, so this goes as far as the parameters that a worker would get."""
+    from vllm.entrypoints.speech_to_text.transcription.protocol import TranscriptionRequest
+
+    processor = llm.llm_engine.input_processor
+
+    def gets_a_chain(**fields):
+        params = TranscriptionRequest.model_construct(**fields).to_sampling_params(4)
+        prompt = {"type": "token", "prompt_token_ids": [5, 6]}
+        request = processor.process_inputs("id", prompt, params, ("generate",))
+        return ticket.has_ticket(request.sampling_params)
+
+    with patch.object(processor.samplerkit_admission, "serves_http", False):
+        assert not gets_a_chain()
+        assert gets_a_chain(vllm_xargs=DEFAULTS)
