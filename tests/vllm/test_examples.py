@@ -6,18 +6,18 @@ from tests.support.environment import ROOT
 from tests.support.manual import blocks
 
 
-def run_example(name, capsys, *args, **kwargs):
-    runpy.run_path(ROOT / "examples" / name)["main"](*args, **kwargs)
-    lines = [line for line in capsys.readouterr().out.splitlines() if "DRY:" in line]
+def run_example(name, capfd, *args, **kwargs):
+    runpy.run_path(str(ROOT / "examples" / name))["main"](*args, **kwargs)
+    lines = [line for line in capfd.readouterr().out.splitlines() if "DRY:" in line]
     assert ["I like trains" in line for line in lines] == [True, False]
 
 
-def test_offline(capsys):
-    run_example("vllm_offline.py", capsys, **vllm_engine.SMALL)
+def test_offline(capfd):
+    run_example("vllm_offline.py", capfd, **vllm_engine.SMALL)
 
 
-def test_openai_client(capsys, server):
-    run_example("vllm_openai_client.py", capsys, f"{server}/v1")
+def test_openai_client(capfd, server):
+    run_example("vllm_openai_client.py", capfd, f"{server}/v1")
 
 
 def test_the_manuals_request(server):
