@@ -7,6 +7,7 @@ from typing import Any
 
 from samplerkit.settings import Settings
 from samplerkit.steps import Step, active_steps
+from samplerkit.steps.temperature import is_dynamic, is_greedy
 
 # The settings that engines have too, at the values that leave them off.
 NEUTRAL: dict[str, Any] = {
@@ -63,7 +64,7 @@ def divide(settings: Settings, native: Native) -> Division:
     handed = {name: off for name, off in NEUTRAL.items() if name in theirs}
     engine = NEUTRAL | {name: getattr(settings, name) for name in handed}
     # The chain leaves tied best tokens, and a greedy request must not draw among them.
-    if settings.temperature == 0 and settings.dynatemp_high <= settings.dynatemp_low:
+    if is_greedy(settings):
         engine["temperature"] = 0.0
     return Division(settings.model_copy(update=handed) if start < end else None, engine)
 
@@ -73,7 +74,7 @@ def _is_extended(step: Step, settings: Settings) -> bool:
     if step.name == "penalties":
         return bool(settings.penalty_range or settings.ignore_prompt)
     if step.name == "temperature":
-        return settings.dynatemp_high > settings.dynatemp_low
+        return is_dynamic(settings)
     return settings.min_keep > 1
 
 

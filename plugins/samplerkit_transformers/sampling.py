@@ -8,6 +8,7 @@ from transformers import LogitsProcessorList
 
 from samplerkit import Chain, Settings, SettingsError
 from samplerkit.drawing import draw
+from samplerkit.steps.temperature import is_greedy
 from samplerkit_transformers.generate_call import GenerateCall
 from samplerkit_transformers.processor import PENALTIES, WARPERS, LogitsProcessor
 
@@ -24,7 +25,7 @@ def generate_kwargs(
     defaults included. With a `seed`, the draw depends on nothing but the seed and the position.
     """
     settings = Settings.parse(settings)
-    greedy = settings.temperature == 0 and settings.dynatemp_high <= settings.dynatemp_low
+    greedy = is_greedy(settings)
     kind = LogitsProcessor if greedy or settings.seed is None else _SeededSampler
     return {
         **dict.fromkeys([*PENALTIES, *WARPERS, "top_h"]),

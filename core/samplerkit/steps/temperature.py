@@ -20,6 +20,14 @@ LARGEST_SCALED = 1e4
 SMALLEST_TEMPERATURE = 1e-35
 
 
+def is_dynamic(settings: Settings) -> bool:
+    return settings.dynatemp_high > settings.dynatemp_low
+
+
+def is_greedy(settings: Settings) -> bool:
+    return settings.temperature == 0 and not is_dynamic(settings)
+
+
 class Temperature(LogitsStep):
     name = "temperature"
     switches = ("temperature", "dynatemp_high")
@@ -27,10 +35,10 @@ class Temperature(LogitsStep):
     fused = True
 
     def is_active(self, settings: Settings) -> bool:
-        return settings.temperature != 1 or self.uses_tuning(settings)
+        return settings.temperature != 1 or is_dynamic(settings)
 
     def uses_tuning(self, settings: Settings) -> bool:
-        return settings.dynatemp_high > settings.dynatemp_low
+        return is_dynamic(settings)
 
     def apply(self, rows: Rows) -> Tensor:
         low, high = rows.setting("dynatemp_low"), rows.setting("dynatemp_high")
