@@ -12,7 +12,7 @@ import torch
 from triton.runtime.interpreter import InterpreterBuilder
 
 from samplerkit import Chain
-from samplerkit.device.requests import run_requests
+from samplerkit.runtime.batched.chains import run_batch
 from tests.core.fake_cuda import record_apply, record_slots
 
 
@@ -37,7 +37,7 @@ def bytes_moved(settings, history):
         counting("create_atomic_rmw", 4, times=2),
         np.errstate(all="ignore"),
     ):
-        run_requests(logits, torch.from_numpy(history).int()[None], [Chain(settings)], fuse=True)
+        run_batch(logits, torch.from_numpy(history).int()[None], [Chain(settings)], fuse=True)
     return sum(moved)
 
 

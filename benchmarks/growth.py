@@ -12,8 +12,8 @@ import torch
 from benchmarks.against_llama_cpp import Work, measure, timed
 from benchmarks.vllm_example import example_step
 from samplerkit import Chain, apply
-from samplerkit.token_rules import text_rules
-from samplerkit.vocabulary import Vocabulary
+from samplerkit.text.breakers import text_breakers
+from samplerkit.text.vocabulary import Vocabulary
 
 LENGTHS = [1300, 4100, 13_000, 41_000, 130_000, 410_000, 1_300_000]
 
@@ -80,7 +80,7 @@ def admission():
         ("64 of 256 characters", tuple(prose[at * 256 :][:256] for at in range(64))),
     ]:
         settings = {"dry_multiplier": 1, "dry_sequence_breakers": breakers}
-        times = [timed(text_rules, vocabulary, breakers), timed(Chain, settings, vocabulary)]
+        times = [timed(text_breakers, vocabulary, breakers), timed(Chain, settings, vocabulary)]
         times.append(timed(Chain.restore, Chain(settings, vocabulary).export()))
         print(f"| {label} | {' | '.join(f'{seconds * 1e3:.1f}' for seconds in times)} |")
 

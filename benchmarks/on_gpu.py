@@ -12,7 +12,7 @@ import torch
 from benchmarks.against_llama_cpp import check_equal
 from benchmarks.vllm_example import example_step
 from samplerkit import Chain
-from samplerkit.device.requests import run_requests
+from samplerkit.runtime.batched.chains import run_batch
 
 
 def works():
@@ -44,8 +44,8 @@ def measure(settings, history, rows, options, repeats=30):
     tokens = torch.from_numpy(on_host).to(options.device)
     chains = [Chain(settings) for _ in range(rows)]
     steps = [
-        lambda logits: run_requests(logits, tokens, chains, fuse=True),
-        lambda logits: run_requests(logits, on_host, chains, fuse=False),
+        lambda logits: run_batch(logits, tokens, chains, fuse=True),
+        lambda logits: run_batch(logits, on_host, chains, fuse=False),
     ]
     if options.vllm_example and settings is workloads.dry():
         steps.append(example_step(options.vllm_example, tokens, workloads.VOCAB, settings))

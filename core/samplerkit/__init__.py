@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from samplerkit.errors import SettingsError
 
 if TYPE_CHECKING:
-    from samplerkit.chain import Chain
-    from samplerkit.dispatch import apply
+    from samplerkit.runtime.apply import apply
+    from samplerkit.runtime.chain import Chain
     from samplerkit.settings import Settings
 
 __all__ = ["Chain", "Settings", "SettingsError", "apply"]
 
 # Loaded on first use: engines import this package at start, whether or not they sample with it.
-_MODULES = {"Chain": "chain", "Settings": "settings", "apply": "dispatch"}
+_MODULES = {"Chain": "runtime.chain", "Settings": "settings", "apply": "runtime.apply"}
 
 if not TYPE_CHECKING:
 

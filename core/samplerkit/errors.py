@@ -1,4 +1,4 @@
-"""How bad settings are reported."""
+"""How bad settings and failed steps are reported."""
 
 import difflib
 import reprlib
@@ -7,6 +7,10 @@ from collections.abc import Iterable
 
 class SettingsError(ValueError):
     """Settings that cannot be used. The message names the field or the file."""
+
+
+class StepError(RuntimeError):
+    """Another package's step raised while its request was running."""
 
 
 class SettingsWarning(UserWarning):

@@ -1,4 +1,4 @@
-"""How engines, patches and commands make themselves known, ours and third parties' alike.
+"""How steps, engines, patches and commands make themselves known, ours and third parties' alike.
 
 A package names a module under the entry-point group `samplerkit`. That module implements any of
 the hooks in `Specs`, marked with `hookimpl`. It may be loaded while Python starts, so it imports
@@ -72,6 +72,11 @@ class PatchInfo(Protocol):
 
 class Specs:
     @hookspec
+    def samplerkit_steps(self) -> Sequence[Any]:
+        """Its samplers, as instances of `samplerkit.steps.Step`."""
+        return []
+
+    @hookspec
     def samplerkit_engines(self) -> Sequence[Engine]:
         """The engines that the package supports."""
         return []
@@ -99,8 +104,12 @@ def plugin_manager() -> pluggy.PluginManager:
             manager.check_pending()
         except (Exception, SystemExit) as error:
             manager.set_blocked(name)
-            _report(name, error)
+            report_problem(name, error)
     return manager
+
+
+def steps(kind: type) -> list[Any]:
+    return _collect("samplerkit_steps", kind)
 
 
 def engines() -> list[Engine]:
@@ -124,13 +133,13 @@ def _collect(hook: str, kind: Any) -> list[Any]:
             if not all(isinstance(item, kind) for item in items):
                 raise TypeError(f"{hook} must return a list of {kind.__name__}")
         except (Exception, SystemExit) as error:
-            _report(implementation.plugin_name, error)
+            report_problem(implementation.plugin_name, error)
         else:
             found += items
     return found
 
 
-def _report(name: str, error: BaseException) -> None:
+def report_problem(name: str, error: BaseException) -> None:
     if name not in problems:
         problems[name] = f"{type(error).__name__}: {error}"
         logger.warning("samplerkit: the entry point %s is broken: %s", name, problems[name])

@@ -1,131 +1,117 @@
-"""The sampler settings of one request."""
+"""The sampler settings of one request. Stored pickles name this module, so it stays here."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, create_model
 
-from samplerkit import values
-from samplerkit.errors import SettingsError, shown, unknown_name
-from samplerkit.steps import STEPS
+from samplerkit.config.fields import (
+    Layer,
+    check,
+    default_values,
+    every_setting,
+    settings_of,
+    settle,
+)
+from samplerkit.config.presets import read_preset
+from samplerkit.config.reading import merge, read
+from samplerkit.errors import SettingsError, unknown_name
+from samplerkit.steps import Step, builtin
+from samplerkit.steps.registry import Registry, registry
+from samplerkit.steps.values import annotation_of
 
-_TUNED_STEP = {field: step for step in STEPS for field in step.tuning}
+
+def _with_fields(base: type[BaseModel], steps: Iterable[Step]) -> Any:
+    fields: dict[str, Any] = {
+        name: (annotation_of(setting), setting.default)
+        for name, setting in settings_of(steps).items()
+        if name not in base.model_fields
+    }
+    if not fields:
+        return base
+    return create_model(base.__name__, __base__=base, __module__=base.__module__, **fields)
 
 
-class Settings(BaseModel):
-    """Frozen settings, under their canonical names. The defaults leave logits as they are."""
-
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    repetition_penalty: values.Positive = 1.0
-    frequency_penalty: values.Number = 0.0
-    presence_penalty: values.Number = 0.0
-    penalty_range: values.Count = 0
 
-    dry_multiplier: values.NonNegative = 0.0
-    dry_base: values.Base = 1.75
-    dry_allowed_length: values.MatchLength = 2
-    dry_range: values.Count = 0
-    # None stands for the default breakers, which unlike explicit ones need no tokenizer.
-    dry_sequence_breakers: values.Breakers | None = None
-    dry_breaker_ids: values.BreakerIds = ()
+if TYPE_CHECKING:
 
-    no_repeat_ngram_size: values.NgramSize = 0
-    top_n_sigma: values.Sigmas = 0.0
+    class _BuiltinFields(_Frozen):
+        def __getattr__(self, name: str) -> Any: ...
 
-    temperature: values.NonNegative = 1.0
-    dynatemp_low: values.NonNegative = 0.0
-    dynatemp_high: values.NonNegative = 0.0
-    dynatemp_exponent: values.NonNegative = 1.0
+else:
+    _BuiltinFields = _with_fields(_Frozen, builtin.samplerkit_steps())
 
-    smoothing_factor: values.NonNegative = 0.0
-    smoothing_curve: values.Curve = 1.0
 
-    top_k: values.Count = 0
-    top_p: values.Share = 1.0
-    typical_p: values.Share = 1.0
-    epsilon_cutoff: values.Cutoff = 0.0
-    eta_cutoff: values.Cutoff = 0.0
-    tfs: values.Share = 1.0
-    top_a: values.NonNegative = 0.0
-    min_p: values.Share = 0.0
+class Settings(_BuiltinFields):
+    """Frozen settings, under their canonical names. The defaults leave logits as they are."""
 
-    xtc_probability: values.Share = 0.0
-    xtc_threshold: values.Share = 0.1
-
-    adaptive_target: values.Target = 0.0
-    adaptive_decay: values.Share = 0.9
-
-    mirostat_mode: values.MirostatMode = 0
-    mirostat_tau: values.NonNegative = 5.0
-    mirostat_eta: values.NonNegative = 0.1
-
-    order: values.Order = ()
-    temperature_last: bool = False
-    min_keep: values.AtLeastOne = 1
-    ignore_prompt: bool = False
-    seed: values.Seed = None
+    def __new__(cls, /, **_: Any) -> Settings:
+        # Other packages' steps are looked up at first use. At import, that would load modules
+        # which may themselves be importing this one.
+        settings: Settings = super().__new__(_with_every_step(cls, registry()))
+        return settings
 
     def __init__(self, /, **fields: Any) -> None:
-        checked = {name: check(name, value) for name, value in fields.items()}
-        errors = {name: e for name, e in checked.items() if isinstance(e, SettingsError)}
-        super().__init__(**{name: checked[name] for name in checked.keys() - errors.keys()})
-        for name, error in errors.items():
-            if _TUNED_STEP[name].uses_tuning(self):
-                raise error
-        if self.mirostat_mode and self.adaptive_target:
-            raise SettingsError("mirostat_mode and adaptive_target cannot be used together")
+        self._fill(settle({name: check(name, value) for name, value in fields.items()}))
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any] | Settings) -> Settings:
         """Read settings as clients send them: with aliases, neutral values and other fields."""
-        from samplerkit.spelling import read, resolve
-
         if isinstance(fields, Settings):
             return fields
         reading = read(fields)
         if reading.unknown:
-            raise SettingsError(unknown_name(reading.unknown[0], cls.model_fields))
+            raise SettingsError(unknown_name(reading.unknown[0], every_setting()))
         reading.warn()
-        return resolve(reading.layer)
+        return from_checked(merge(reading.layer))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Settings:
         """Read a JSON, YAML or TOML preset, or a shipped one by its name."""
-        from samplerkit.presets import read_preset
-
         preset = read_preset(path)
         preset.warn()
-        return preset.settings
+        return from_checked(preset.values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        declared = vars(type(self)).get("_declared_as", type(self))
+        return declared.__new__, (declared,), self.__getstate__()
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle may come from another release, or from where other steps are installed."""
+        stored, given = state["__dict__"], state["__pydantic_fields_set__"]
+        known = type(self).model_fields
+        if unknown := sorted(given - known.keys()):
+            raise SettingsError(f"{unknown[0]} is the setting of a step that is not installed")
+        values = default_values() | {name: stored[name] for name in stored.keys() & known.keys()}
+        super().__setstate__(state | {"__dict__": values})
+
+    def _fill(self, values: Layer) -> None:
+        """In place of pydantic's validation, which would check each value a second time."""
+        state = {"__dict__": default_values() | values, "__pydantic_fields_set__": set(values)}
+        super().__setstate__(state | {"__pydantic_extra__": None, "__pydantic_private__": None})
 
 
-def check(name: str, value: Any, spelled: str | None = None) -> Any:
-    """The value as `Settings` holds it.
+def from_checked(values: Layer) -> Settings:
+    """For what `merge` or `settle` has returned."""
+    settings = Settings.__new__(Settings)
+    settings._fill(values)
+    return settings
 
-    Clients send values out of range for steps that are off. Whether the step is off is not known
-    yet, so the error for such a value is returned instead of raised.
-    """
-    if isinstance(value, SettingsError):
-        return value
-    if name not in Settings.model_fields:
-        raise SettingsError(unknown_name(name, Settings.model_fields))
-    try:
-        return _adapter(name).validate_python(value)
-    except ValidationError as failure:
-        first = failure.errors(include_url=False)[0]
-    reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    label = name if spelled in (None, name) else f"{spelled} ({name})"
-    joint = ": " if reason[0].isupper() else " "
-    error = SettingsError(f"{label}{joint}{reason}; got {shown(first['input'])}")
-    if name in _TUNED_STEP and first["type"] in values.OUT_OF_RANGE:
-        return error
-    raise error
+
+def given_values(settings: Settings) -> Layer:
+    return {name: getattr(settings, name) for name in settings.model_fields_set}
 
 
 @cache
-def _adapter(name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(Settings.model_fields[name].rebuild_annotation())
+def _with_every_step(declared: type[Settings], known: Registry) -> Any:
+    extended = _with_fields(declared, known.steps)
+    if extended is not declared:
+        extended._declared_as = declared
+    return extended

@@ -19,7 +19,7 @@ def attach(target: Target, settings: Settings | Mapping[str, Any]) -> Target:
     A job's settings replace its generator's, and `{}` stands for none. Returns `target`.
     """
     # This package is loaded to describe the engine too, and that must not import it.
-    from samplerkit_exllamav2 import admission
+    from samplerkit_exllamav2 import generators
 
-    admission.attach(target, settings)
+    generators.attach(target, settings)
     return target

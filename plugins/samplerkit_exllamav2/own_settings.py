@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from samplerkit import SettingsError
-from samplerkit.serving import Layer
+from samplerkit import Settings, SettingsError
 from samplerkit_patches.exllamav2 import _fields
 
 # The fields that switch the engine's steps on, at the values that leave them off.
@@ -23,48 +22,51 @@ OFF = {
 }
 
 
-def translate(own: Any, attached: Layer) -> Layer:
-    layer = _samplers(own)
-    if own.dry_sequence_breakers is not None and "dry_sequence_breakers" not in attached:
-        layer |= {"dry_sequence_breakers": (), "dry_breaker_ids": own.dry_sequence_breakers}
-    return layer
+def translate(own: Any, attached: Settings) -> dict[str, Any]:
+    fields = _samplers(own)
+    if (
+        own.dry_sequence_breakers is not None
+        and "dry_sequence_breakers" not in attached.model_fields_set
+    ):
+        fields |= {"dry_sequence_breakers": (), "dry_breaker_ids": own.dry_sequence_breakers}
+    return fields
 
 
-def _samplers(own: Any) -> Layer:
+def _samplers(own: Any) -> dict[str, Any]:
     """Nothing if no sampler was chosen: the engine's defaults are a preset nobody asked for."""
     defaults = type(own)()
     if all(getattr(own, name) == getattr(defaults, name) for name in OFF):
         return {}
-    layer = _penalties(own) | _fields.temperature(own.temperature)
-    layer |= _fields.dynamic_temperature(own)
-    layer |= {"temperature_last": own.temperature_last}
-    layer |= _fields.smoothing(own.smoothing_factor)
+    fields = _penalties(own) | _fields.temperature(own.temperature)
+    fields |= _fields.dynamic_temperature(own)
+    fields |= {"temperature_last": own.temperature_last}
+    fields |= _fields.smoothing(own.smoothing_factor)
     for name in _fields.CUTS:
-        layer |= _fields.cut(name, getattr(own, name))
+        fields |= _fields.cut(name, getattr(own, name))
     if own.dry_multiplier > 0:
-        layer |= _fields.dry(own)
+        fields |= _fields.dry(own)
     if own.mirostat:
-        layer |= {"mirostat_mode": 2, "mirostat_tau": own.mirostat_tau}
-        layer |= {"mirostat_eta": own.mirostat_eta}
+        fields |= {"mirostat_mode": 2, "mirostat_tau": own.mirostat_tau}
+        fields |= {"mirostat_eta": own.mirostat_eta}
     if own.xtc_probability > 0:
         if own.xtc_ignore_tokens is not None:
             raise SettingsError("xtc_ignore_tokens cannot be used with attached settings")
-        layer |= {"xtc_probability": min(own.xtc_probability, 1)}
-        layer |= _fields.xtc_threshold(own.xtc_threshold)
-    return layer
+        fields |= {"xtc_probability": min(own.xtc_probability, 1)}
+        fields |= _fields.xtc_threshold(own.xtc_threshold)
+    return fields
 
 
-def _penalties(own: Any) -> Layer:
-    layer = {
+def _penalties(own: Any) -> dict[str, Any]:
+    fields = {
         "repetition_penalty": own.token_repetition_penalty,
         "frequency_penalty": own.token_frequency_penalty,
         "presence_penalty": own.token_presence_penalty,
     }
-    if [*layer.values()] == [1, 0, 0]:
+    if [*fields.values()] == [1, 0, 0]:
         return {}
     # The decay lies beyond the range, so over the whole history it has no effect.
     if own.token_repetition_decay and own.token_repetition_range != -1:
         raise SettingsError("token_repetition_decay cannot be used with attached settings")
     if own.token_repetition_range == 0:  # To the engine, no tokens at all.
         return {}
-    return layer | {"penalty_range": own.token_repetition_range}
+    return fields | {"penalty_range": own.token_repetition_range}

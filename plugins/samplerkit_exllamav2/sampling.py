@@ -12,8 +12,8 @@ import torch
 from exllamav2.generator import sampler
 
 from samplerkit import apply
-from samplerkit.randomness import draw_seed
-from samplerkit_exllamav2.request import REQUEST
+from samplerkit.engine import draw_seed
+from samplerkit_exllamav2.generation import GENERATION
 from samplerkit_patches import Wrap
 from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept
 from samplerkit_patches.structure import expect_parameters
@@ -33,7 +33,7 @@ def plan() -> list[Wrap]:
 
 
 def _sample(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    if not hasattr(args[1] if len(args) > 1 else kwargs["settings"], REQUEST):
+    if not hasattr(args[1] if len(args) > 1 else kwargs["settings"], GENERATION):
         return wrapped(*args, **kwargs)
     arguments = _SAMPLE.bind(*args, **kwargs).arguments
     if arguments["logits"].is_inference() and not torch.is_inference_mode_enabled():
@@ -49,7 +49,8 @@ def _draw(draw: Draw, sample: Sample) -> list[float]:
     arguments = _arguments.get()
     if arguments is None:
         return sample(draw)
-    request, blocked = getattr(arguments["settings"], REQUEST), arguments.get("blocked_tokens")
+    generation = getattr(arguments["settings"], GENERATION)
+    blocked = arguments.get("blocked_tokens")
     logits = draw.allowed_logits()
     # With CFG there are two histories for one row, and the first is the one that counts.
     histories = arguments["sequence_ids"][: len(logits)]
@@ -57,9 +58,10 @@ def _draw(draw: Draw, sample: Sample) -> list[float]:
     if blocked and (logits > BLOCKED_BELOW).any(1).all():
         logits.masked_fill_(logits <= BLOCKED_BELOW, -math.inf)
     healing = arguments.get("prefix_token") is not None  # That token is still the prompt's.
-    chains = request.chains(len(logits), position + healing, draw.random)
-    draw = draw.with_logits(apply(logits, histories, chains, inplace=True))
-    if (seed := request.settings.seed) is not None:
-        # A retry after a banned string needs a new number, or it would lean to a neighbour's id.
+    if not generation.chains:
+        generation.start(len(logits), position + healing, draw.random)
+    draw = draw.with_logits(apply(logits, histories, generation.chains, inplace=True))
+    if (seed := generation.plan.settings.seed) is not None:
+        # A retry after a banned string needs a new number: the old one would pick the next id.
         draw = draw._replace(random=draw_seed(seed, position, len(blocked or ())) / 2**63)
     return sample(draw.aligned())

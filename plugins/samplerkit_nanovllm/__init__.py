@@ -16,6 +16,6 @@ Params = TypeVar("Params")
 def attach(params: Params, settings: Settings | Mapping[str, Any], tokenizer: Any = None) -> Params:
     """A copy of the `SamplingParams` that samples with `settings`, for any number of prompts."""
     # This package is loaded to describe the engine too, and that must not import torch.
-    from samplerkit_nanovllm.admission import admit
+    from samplerkit_nanovllm.params import with_chain
 
-    return admit(params, settings, tokenizer)
+    return with_chain(params, settings, tokenizer)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from samplerkit import Chain, Settings, apply
-from samplerkit.drawing import draw
+from samplerkit import apply
+from samplerkit.engine import Plan
+from samplerkit.engine.worker import draw
 
 Hook = Callable[[Tensor, Tensor], Tensor]
 
@@ -16,17 +16,13 @@ Hook = Callable[[Tensor, Tensor], Tensor]
 class Processor:
     """Stands in the `SamplingParams`, which many prompts may share, and starts a hook for each."""
 
-    def __init__(
-        self, settings: Settings, tokenizer: Any, first: Hook | None, greedy: bool
-    ) -> None:
-        self._settings, self._tokenizer = settings, tokenizer
-        self._first, self._greedy = first, greedy
-        self.start(0)  # Whatever is refused, or slow to build, is so now and not in a step.
+    def __init__(self, plan: Plan, first: Hook | None) -> None:
+        self._plan, self._first = plan, first
+        self.start(0)  # Builds the tables now, and not in the engine's step.
 
     def start(self, prompt_length: int) -> Hook:
-        end_id = getattr(self._tokenizer, "eos_token_id", None)
-        end_ids = () if end_id is None else (end_id,)
-        chain = Chain(self._settings, self._tokenizer, prompt_length, end_ids)
+        end_id = getattr(self._plan.capabilities.tokenizer, "eos_token_id", None)
+        chain = self._plan.start(prompt_length, () if end_id is None else (end_id,))
 
         def hook(input_ids: Tensor, logits: Tensor) -> Tensor:
             # The caller's processor constrains the output, and a cut must see its mask.
@@ -37,11 +33,11 @@ class Processor:
         return hook
 
     def _choose(self, logits: Tensor, position: int) -> Tensor:
-        """Leave the engine one token, if its own draw would not do."""
-        if self._greedy:
+        """Leave the engine one token where its own draw would not do: greedy, or seeded."""
+        if self._plan.is_greedy:
             token = logits.argmax(1, keepdim=True)
-        elif self._settings.seed is not None:
-            token = draw(logits, self._settings.seed, position)
+        elif self._plan.settings.seed is not None:
+            token = draw(logits, self._plan.settings.seed, position)
         else:
             return logits
         return torch.full_like(logits, -math.inf).scatter_(1, token, 0)

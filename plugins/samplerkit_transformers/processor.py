@@ -8,7 +8,8 @@ from typing import Any
 import torch
 import transformers
 
-from samplerkit import Chain, Settings, SettingsError, apply
+from samplerkit import Chain, Settings, apply
+from samplerkit.engine import Capabilities, admit
 from samplerkit_transformers.batch import Batch
 from samplerkit_transformers.generate_call import GenerateCall, end_ids_of, running_calls
 
@@ -44,8 +45,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
     supports_continuous_batching = False
 
     def __init__(self, settings: Settings | Mapping[str, Any], tokenizer: Any = None):
-        # Refuses bad settings now, not at the first token.
-        self._chain = Chain(settings, tokenizer=tokenizer)
+        self.plan = admit(Settings.parse(settings), {}, Capabilities(tokenizer=tokenizer))
+        self._chain = self.plan.start()
         self._tokenizer = tokenizer
         self._current = _Current()
 
@@ -54,7 +55,10 @@ class LogitsProcessor(transformers.LogitsProcessor):
         if calls and calls[-1].vocab_size != calls[0].vocab_size:
             return scores  # A draft in another tokenizer's ids. The model's own pass checks it.
         batch = self._batch_of(calls[0]) if calls else self._batch_of_own_loop(input_ids)
-        return self._process(scores, batch.histories(input_ids), batch.chains)
+        scores = self._process(scores, batch.histories(input_ids), batch.chains)
+        if error := next((chain.error for chain in batch.chains if chain.error), None):
+            raise error
+        return scores
 
     def _process(
         self, scores: torch.Tensor, histories: list[torch.Tensor], chains: list[Chain]
@@ -85,23 +89,19 @@ class LogitsProcessor(transformers.LogitsProcessor):
         return current.batch
 
     def _new_chain(self, copy: int, end_ids: list[int]) -> Chain:
-        settings = self._chain.settings
-        if settings.seed is not None:
+        seed = self.plan.settings.seed
+        if seed is not None:
             # Or every one of `num_return_sequences` would be the same.
-            settings = settings.model_copy(update={"seed": settings.seed + copy})
-        elif settings.xtc_probability > 0:
+            seed += copy
+        elif any(step.uses_randomness for step in self._chain.steps):
             # From torch, so that `set_seed` repeats a run and tensor-parallel ranks agree.
-            settings = settings.model_copy(update={"seed": int(torch.randint(2**62, ()))})
-        return Chain(settings, tokenizer=self._tokenizer, end_ids=end_ids)
+            seed = int(torch.randint(2**62, ()))
+        return self.plan.start(0, end_ids, seed)
 
     def _admit(self, call: GenerateCall) -> None:
-        for step in self._chain.steps:
-            if step.stateful and (call.beams or call.assisted):
-                mode = "beam search" if call.beams else "assisted generation"
-                raise SettingsError(
-                    f"{step.fields[0]}: {step.name} learns from one drawn token after another, "
-                    f"so it cannot be used with {mode}"
-                )
+        if call.beams or call.assisted:
+            mode = "beam search" if call.beams else "assisted generation"
+            admit(self.plan.settings, {}, Capabilities(no_state=mode, tokenizer=self._tokenizer))
         active = {field for step in self._chain.steps for field in step.fields}
         for name, neutral in (PENALTIES | (WARPERS if call.config.do_sample else {})).items():
             value = getattr(call.config, name)

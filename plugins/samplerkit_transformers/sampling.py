@@ -7,8 +7,7 @@ import torch
 from transformers import LogitsProcessorList
 
 from samplerkit import Chain, Settings, SettingsError
-from samplerkit.drawing import draw
-from samplerkit.steps.temperature import is_greedy
+from samplerkit.engine.worker import draw
 from samplerkit_transformers.generate_call import GenerateCall
 from samplerkit_transformers.processor import PENALTIES, WARPERS, LogitsProcessor
 
@@ -25,12 +24,14 @@ def generate_kwargs(
     defaults included. With a `seed`, the draw depends on nothing but the seed and the position.
     """
     settings = Settings.parse(settings)
-    greedy = is_greedy(settings)
-    kind = LogitsProcessor if greedy or settings.seed is None else _SeededSampler
+    processor = LogitsProcessor(settings, tokenizer)
+    greedy = processor.plan.is_greedy
+    if settings.seed is not None and not greedy:
+        processor = _SeededSampler(settings, tokenizer)
     return {
         **dict.fromkeys([*PENALTIES, *WARPERS, "top_h"]),
         "do_sample": not greedy,
-        "logits_processor": LogitsProcessorList([kind(settings, tokenizer)]),
+        "logits_processor": LogitsProcessorList([processor]),
     }
 
 

@@ -8,8 +8,8 @@ import torch
 
 from samplerkit import Chain, Settings, SettingsError, apply
 from samplerkit_patches import PatchError
-from samplerkit_trtllm.modes import NO_BEAMS
-from samplerkit_trtllm.recipe import Recipe, apply_patches
+from samplerkit_trtllm.processor import NO_BEAMS
+from samplerkit_trtllm.template import ChainTemplate, apply_patches
 
 
 class LegacyLogitsProcessor:
@@ -22,7 +22,7 @@ class LegacyLogitsProcessor:
         *,
         end_ids: Iterable[int] = (),
     ) -> None:
-        self._recipe = Recipe(settings, tokenizer, end_ids)
+        self._template = ChainTemplate(settings, tokenizer, end_ids)
         self._request_ids = count()
         self._chains: list[Chain] = []
         apply_patches()
@@ -37,6 +37,6 @@ class LegacyLogitsProcessor:
         if getattr(input_ids, "beams", 1) > 1:
             raise SettingsError(NO_BEAMS)
         if step == 0:
-            self._chains = [self._recipe.chain(next(self._request_ids), n) for n in prompts]
+            self._chains = [self._template.chain(next(self._request_ids), n) for n in prompts]
         histories = [ids[-(n + step) :] for ids, n in zip(input_ids, prompts, strict=True)]
         return apply(scores, histories, self._chains, inplace=True)

@@ -11,9 +11,11 @@ from samplerkit import Settings, SettingsError, apply
 from samplerkit_patches import PatchWarning
 from samplerkit_patches.control import is_applied
 from samplerkit_patches.trtllm.handed import Step
-from samplerkit_trtllm.modes import NO_BEAMS, refuse_unsupported
-from samplerkit_trtllm.recipe import Recipe, apply_patches
-from samplerkit_trtllm.requests import RecentRequests, Request
+from samplerkit_trtllm.engine import BEAMS, in_mode
+from samplerkit_trtllm.generations import Generation, RecentGenerations
+from samplerkit_trtllm.template import ChainTemplate, apply_patches
+
+NO_BEAMS = f"samplerkit's settings cannot be used with {BEAMS}"
 
 
 class LogitsProcessor:
@@ -30,22 +32,23 @@ class LogitsProcessor:
         *,
         end_ids: Iterable[int] = (),
     ) -> None:
-        self.__setstate__(Recipe(settings, tokenizer, end_ids))
+        self.__setstate__(ChainTemplate(settings, tokenizer, end_ids))
 
-    def __getstate__(self) -> Recipe:
-        return self._recipe
+    def __getstate__(self) -> ChainTemplate:
+        return self._template
 
-    def __setstate__(self, recipe: Recipe) -> None:
-        self._recipe, self._recent = recipe, RecentRequests()
+    def __setstate__(self, template: ChainTemplate) -> None:
+        self._template, self._recent = template, RecentGenerations()
         # Unpickling is the one moment at which our code is sure to run in every worker.
         apply_patches()
 
     def check_mode(self, beams: int, speculation: Any, overlap: bool) -> None:
-        refuse_unsupported(beams, speculation, overlap, self._recipe.stateful)
+        if beams > 1 or speculation is not None:
+            self._template.check(in_mode(beams > 1, speculation, overlap))
 
     def ban_ends_for(self, min_tokens: int) -> None:
         """The engine's own ban follows the chain, whose cuts may have left only an end token."""
-        self._recipe.min_tokens = min_tokens
+        self._template.min_tokens = min_tokens
 
     def __call__(
         self,
@@ -70,17 +73,21 @@ class LogitsProcessor:
         if len(token_ids) > 1:
             raise SettingsError(NO_BEAMS)
         request = step.state.get(self)
-        if request is None or not request.continues_as(token_ids[0]):
-            request = step.state[self] = Request(self._recipe.chain(req_id, step.prompt_length))
+        if request is None or not request.history.is_start_of(token_ids[0]):
+            request = step.state[self] = Generation(
+                self._template.chain(req_id, step.prompt_length)
+            )
         self._run(request, step.logits, token_ids[0], step.drafts)
+        if request.chain.error:
+            raise request.chain.error
 
     def _process_unaided(self, req_id: int, logits: torch.Tensor, tokens: list[int]) -> None:
         """On the TensorRT backend, or on the PyTorch backend without the patch."""
         request = self._recent.get(req_id)
-        if request is None or not request.continues_as(tokens):
-            request = Request(self._recipe.chain(req_id, len(tokens)))
+        if request is None or not request.history.is_start_of(tokens):
+            request = Generation(self._template.chain(req_id, len(tokens)))
             self._recent.add(req_id, request, logits.shape[-1])
-        elif len(tokens) != request.length + 1:
+        elif len(tokens) != request.history.length + 1:
             warnings.warn(
                 "TensorRT-LLM is not calling samplerkit once for each token, so the history may "
                 "lag and the output be wrong. Apply the patch trtllm.processor-calls, or set "
@@ -91,11 +98,11 @@ class LogitsProcessor:
         self._run(request, logits, tokens, [])
 
     def _run(
-        self, request: Request, logits: torch.Tensor, tokens: list[int], drafts: list[int]
+        self, request: Generation, logits: torch.Tensor, tokens: list[int], drafts: list[int]
     ) -> None:
-        too_early = self._recipe.min_tokens - (len(tokens) - request.chain.prompt_length)
+        too_early = self._template.min_tokens - (len(tokens) - request.chain.prompt_length)
         if too_early > 0:
-            ends = [end for end in self._recipe.end_ids if end < logits.shape[-1]]
+            ends = [end for end in self._template.end_ids if end < logits.shape[-1]]
             with torch.inference_mode():
                 logits[:too_early, ends] = -torch.inf
         histories = request.histories(tokens, drafts)
@@ -103,8 +110,8 @@ class LogitsProcessor:
 
     def _end_beams(self, logits: torch.Tensor) -> None:
         """An exception here would fail every active request, so stop just this one."""
-        if not self._recipe.end_ids:
+        if not self._template.end_ids:
             raise SettingsError(NO_BEAMS)
         warnings.warn(f"{NO_BEAMS}: the request was ended", PatchWarning, stacklevel=1)
         with torch.inference_mode():
-            logits.fill_(-torch.inf)[..., self._recipe.end_ids[0]] = 0
+            logits.fill_(-torch.inf)[..., self._template.end_ids[0]] = 0

@@ -9,5 +9,6 @@ def register() -> None:
     from samplerkit_vllm.attach import attach
     from samplerkit_vllm.engine import VLLM
 
-    apply_unless_chosen("vllm")
-    attach(VLLM)
+    if VLLM.is_supported:
+        apply_unless_chosen("vllm")
+        attach(VLLM)

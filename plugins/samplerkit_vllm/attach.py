@@ -1,42 +1,32 @@
-"""Where the plugin hooks into the engine's front end. Each hook waits for its module's import."""
+"""Where the plugin hooks into the engine. Each hook waits for its module's import."""
 
 import copy
 import inspect
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
 import wrapt
 
-from samplerkit.errors import SettingsError
-from samplerkit_vllm import http, ticket
-from samplerkit_vllm.admission import Admission, skip_defaults
+from samplerkit.engine import Request
+from samplerkit_vllm import chains, front_end, scheduler
 from samplerkit_vllm.engine import Engine
-
-logger = logging.getLogger("vllm.samplerkit")
-
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
-Original = Callable[..., Any]
-Wrapper = Callable[[Original, Any, Arguments, Keywords], Any]
 
 
 @cache
 def attach(engine: Engine) -> None:
     hook = partial(wrap_on_import, engine)
-    hook("v1.engine.input_processor", "InputProcessor.__init__", partial(_start_admission, engine))
-    hook("v1.engine.input_processor", "InputProcessor.process_inputs", partial(_admit, engine))
+    hook("v1.engine.input_processor", "InputProcessor.__init__", partial(_start, engine))
+    hook("v1.engine.input_processor", "InputProcessor.process_inputs", _admit)
     hook("v1.engine.parallel_sampling", "ParentRequest.get_child_info", _number_child)
-    hook(
-        "entrypoints.generate.beam_search.offline",
-        "BeamSearchOfflineMixin.beam_search",
-        _without_defaults,
-    )
+    hook("v1.outputs", "ModelRunnerOutput.__init__", scheduler.report_failures)
+    on_import(engine, "v1.core.sched.scheduler", scheduler.extend)
+    hook("entrypoints.generate.beam_search.offline", "BeamSearchOfflineMixin.beam_search", _beams)
     hook("entrypoints.llm", "LLM.chat", _chat)
     hook("entrypoints.llm", "LLM.enqueue_chat", _chat)
+    hook("entrypoints.serve.engine.serving", "BaseServing._check_model", _find_front_end)
     hook(*engine.adds_routes, _add_routes)
     for module, request, takes_defaults, has_beams in [
         ("openai.completion", "CompletionRequest", True, True),
@@ -55,114 +45,101 @@ def is_attached() -> bool:
     return attach.cache_info().currsize > 0
 
 
-def wrap_on_import(engine: Engine, module_name: str, name: str, wrapper: Wrapper) -> None:
-    def wrap(module: ModuleType) -> None:
+def on_import(engine: Engine, module_name: str, change: Callable[[ModuleType], object]) -> None:
+    def attempt(module: ModuleType) -> None:
         try:
-            wrapt.wrap_function_wrapper(module, name, wrapper)
-        except AttributeError:
-            logger.warning(
-                "samplerkit does not know this engine: %s has no %s", module.__name__, name
-            )
+            change(module)
+        except AttributeError as error:
+            message = "samplerkit does not know this engine: in %s, %s"
+            logging.getLogger("vllm.samplerkit").warning(message, module.__name__, error)
 
-    wrapt.register_post_import_hook(wrap, f"{engine.package}.{module_name}")
-
-
-@contextmanager
-def _refusing(engine: Engine) -> Iterator[None]:
-    try:
-        yield
-    except SettingsError as error:
-        raise engine.refusal(str(error)) from None
+    wrapt.register_post_import_hook(attempt, f"{engine.package}.{module_name}")
 
 
-def _start_admission(
-    engine: Engine, init: Original, processor: Any, args: Arguments, kwargs: Keywords
-) -> None:
+def wrap_on_import(engine: Engine, module: str, name: str, wrapper: Callable[..., Any]) -> None:
+    on_import(engine, module, lambda found: wrapt.wrap_function_wrapper(found, name, wrapper))
+
+
+def _start(engine: Engine, init: Any, processor: Any, args: Any, kwargs: Any) -> None:
     init(*args, **kwargs)
-    admission = Admission(
-        engine, getattr(processor, f"{engine.package}_config"), processor.tokenizer
-    )
-    processor.samplerkit_admission = Admission.current = admission
+    config = getattr(processor, f"{engine.package}_config")
+    processor.samplerkit = front_end.FrontEnd(engine, config, processor.tokenizer)
 
 
-def _admit(
-    engine: Engine, process: Original, processor: Any, args: Arguments, kwargs: Keywords
-) -> Any:
-    def split(request_id: str, prompt: Any, params: Any, *rest: Any, **more: Any) -> Any:
+def _admit(process: Any, processor: Any, args: Any, kwargs: Any) -> Any:
+    def admit(request_id: str, prompt: Any, params: Any, *rest: Any, **more: Any) -> Any:
         if not hasattr(params, "extra_args"):
             return process(request_id, prompt, params, *rest, **more)
-        admission: Admission = processor.samplerkit_admission
+        front: front_end.FrontEnd = processor.samplerkit
         embedded = isinstance(prompt, Mapping) and prompt.get("prompt_embeds") is not None
-        with _refusing(engine):
-            params, settings = admission.admit(params, embedded)
+        with front.engine.refusing():
+            plan = front.plan(params, embedded)
+            params = front.engines_share(params, plan) if plan.engine else params
             request = process(request_id, prompt, params, *rest, **more)
-            if settings is not None:
-                admission.stamp(request, settings)
+            if plan.chain is not None:
+                front_end.add_chain(request, plan)
         return request
 
-    return split(*args, **kwargs)
+    return admit(*args, **kwargs)
 
 
-def _number_child(child_info: Original, _: Any, args: Arguments, kwargs: Keywords) -> Any:
+def _number_child(child_info: Any, _: Any, args: Any, kwargs: Any) -> Any:
     request_id, params = child_info(*args, **kwargs)
-    if ticket.has_ticket(params):
+    if chains.has_chain(params):
         # Unseeded children share one object.
         params = copy.copy(params)
-        ticket.number_child(params, args[0] if args else kwargs["index"])
+        chains.number_child(params, args[0] if args else kwargs["index"])
     return request_id, params
 
 
-def _without_defaults(call: Original, _: Any, args: Arguments, kwargs: Keywords) -> Any:
-    token = skip_defaults.set(True)
+def _offline(body: Mapping[str, Any], call: Callable[[], Any]) -> Any:
+    token = front_end.offline_call.set(Request.of(body))
     try:
-        return call(*args, **kwargs)
+        return call()
     finally:
-        skip_defaults.reset(token)
+        front_end.offline_call.reset(token)
 
 
-def _chat(chat: Original, llm: Any, args: Arguments, kwargs: Keywords) -> Any:
-    if inspect.signature(chat).bind(*args, **kwargs).arguments.get("tools"):
-        return _without_defaults(chat, llm, args, kwargs)
-    return chat(*args, **kwargs)
+def _beams(search: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    return _offline({"use_beam_search": True}, partial(search, *args, **kwargs))
 
 
-def _add_routes(register: Original, _: Any, args: Arguments, kwargs: Keywords) -> None:
-    from samplerkit_vllm import front_ends
+def _chat(chat: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    arguments = inspect.signature(chat).bind(*args, **kwargs).arguments
+    return _offline(arguments, partial(chat, *args, **kwargs))
+
+
+def _find_front_end(check_model: Any, handler: Any, args: Any, kwargs: Any) -> Any:
+    """Every handler starts with this call, under other web apps and in `run-batch` too."""
+    if processor := getattr(handler.models, "input_processor", None):
+        processor.samplerkit.serve_this_request()
+    return check_model(*args, **kwargs)
+
+
+def _add_routes(register: Any, _: Any, args: Any, kwargs: Any) -> None:
+    from samplerkit_vllm import routes
 
     app = inspect.signature(register).bind(*args, **kwargs).arguments["app"]
-    http.note_http()
-    front_ends.before_routes(app)
+    routes.before_routes(app)
     register(*args, **kwargs)
-    front_ends.after_routes(app)
+    routes.after_routes(app)
 
 
 def _http_params(
-    engine: Engine,
-    takes_defaults: bool,
-    convert: Any,
-    request: Any,
-    args: Arguments,
-    kwargs: Keywords,
+    engine: Engine, takes_defaults: bool, convert: Any, request: Any, args: Any, kwargs: Any
 ) -> Any:
-    from samplerkit_vllm.front_ends import ban_tokens
-
     model_defaults = args[1] if len(args) > 1 else kwargs.get("default_sampling_params")
-    with _refusing(engine):
-        params = http.sampling_params(
+    with engine.refusing():
+        return front_end.http_params(
             engine,
             request,
             lambda changed: convert.__func__(changed, *args, **kwargs),
-            model_defaults or {},
-            takes_defaults,
+            model_defaults=model_defaults or {},
+            takes_defaults=takes_defaults,
         )
-        ban_tokens(request, params)
-        engine.complete_params(request, params)
-    return params
 
 
-def _http_beams(
-    engine: Engine, convert: Original, request: Any, args: Arguments, kwargs: Keywords
-) -> Any:
-    with _refusing(engine):
-        http.refuse_with_beams(engine, request)
+def _http_beams(engine: Engine, convert: Any, request: Any, args: Any, kwargs: Any) -> Any:
+    with engine.refusing():
+        front_end.refuse_with_beams(engine, request)
     return convert(*args, **kwargs)

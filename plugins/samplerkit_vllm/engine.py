@@ -1,13 +1,14 @@
 """What the plugin must know about vLLM. A fork overrides what it has changed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import Any, ClassVar
 
-from samplerkit.errors import SettingsError
-from samplerkit.handover import Native
+from samplerkit import SettingsError
+from samplerkit.engine import NEUTRAL, Capabilities, Native, within
 from samplerkit_patches.control import is_applied
 
 _CUTS = ("temperature", "min_p", "top_k", "top_p")
@@ -21,7 +22,6 @@ _LIMITS = {
 # Model Runner V2 applies its penalties before a logits processor, and V1 after.
 RUNNER_V2 = Native(before=("penalties",), after=_CUTS, limits=_LIMITS)
 RUNNER_V1 = Native(after=("penalties", *_CUTS), limits=_LIMITS)
-WITHOUT_PENALTIES = Native(after=_CUTS, limits=_LIMITS)
 
 
 class Engine:
@@ -40,9 +40,35 @@ class Engine:
     def xargs(self) -> str:
         return f"{self.package}_xargs"
 
-    @cached_property
-    def refusal(self) -> type[Exception]:
+    @property
+    def is_supported(self) -> bool:
+        return within(self.module("version").__version__, ">=0.31.0rc0")
+
+    def capabilities(self, config: Any) -> Capabilities:
+        """Without a configuration, what can be said of any such engine."""
+        forked = () if self.hands_over_own_fields() else self.own_fields
+        return Capabilities(
+            native=RUNNER_V1 if config and not self.uses_runner_v2(config) else RUNNER_V2,
+            own_fields={*NEUTRAL, "seed", *forked},
+            own_samplers=self.own_samplers,
+            no_chain=config and self.mode_without_chains(config),
+            no_state=config and mode_without_state(config),
+            vocab_size=config and config.model_config.get_vocab_size(),
+            # The engine keeps a seed in an int64, and adds the child's number to it.
+            largest_seed=2**63 - 2**20,
+            most_bans=1024,
+        )
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
         """The engine answers its own validation error with a 400, and any other with a 500."""
+        try:
+            yield
+        except SettingsError as error:
+            raise self._refusal(str(error)) from None
+
+    @cached_property
+    def _refusal(self) -> type[Exception]:
         theirs = getattr(self.module("exceptions"), f"{self.package.upper()}ValidationError")
         return type("SettingsError", (theirs, SettingsError), {})
 
@@ -67,7 +93,7 @@ class Engine:
             return "speculative decoding under Model Runner V1"
         # With a processor that is given explicitly, the engine puts the real ids in itself.
         if config.scheduler_config.async_scheduling and not config.model_config.logits_processors:
-            # Importing the module here tells what becomes of the patch in a worker.
+            # The patch waits for this import, so only then does its state here match a worker's.
             self.module("v1.worker.gpu_input_batch")
             if not is_applied(patch := f"{self.package}.async-history"):
                 return f"async scheduling under Model Runner V1 while the patch {patch} is off"
@@ -86,6 +112,15 @@ class Engine:
 
     def check_own_samplers(self, params: Any, config: Any) -> None:
         """Refuse those that the engine would ignore."""
+
+
+def mode_without_state(config: Any) -> str | None:
+    """The mode, if any, in which a worker does not see each of a request's draws."""
+    if config.speculative_config is not None:
+        return "speculative decoding"
+    if getattr(config.parallel_config, "enable_batch_sharded_sampling", False):
+        return "batch-sharded sampling"
+    return None
 
 
 VLLM = Engine()

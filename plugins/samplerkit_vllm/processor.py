@@ -3,39 +3,49 @@
 from __future__ import annotations
 
 import logging
+import multiprocessing
 import weakref
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor as RunnerV2Base
+import vllm
+from torch import Tensor
 
-from samplerkit.errors import SettingsError
-from samplerkit.serving import pick, resolve
-from samplerkit_vllm import runner_v1, runner_v2, ticket
-from samplerkit_vllm.admission import configured_defaults, switched_on
+from samplerkit.engine import Capabilities, Request, admit
+from samplerkit.engine.worker import Slots
+from samplerkit_vllm import chains, runner_v1, runner_v2
 from samplerkit_vllm.attach import is_attached
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from samplerkit.slots import Slots
+from samplerkit_vllm.engine import VLLM
+from samplerkit_vllm.front_end import configured_defaults
 
 logger = logging.getLogger("vllm.samplerkit")
 
-_NOT_ADMITTED = (
-    "samplerkit's general plugin, which is not loaded; "
-    'if VLLM_PLUGINS is set, add "samplerkit" to it'
-)
+if VLLM.is_supported:
+    from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor as Base
+
+    _UNAVAILABLE = 'samplerkit\'s general plugin left out; if VLLM_PLUGINS is set, add "samplerkit"'
+else:
+    Base = object
+    _UNAVAILABLE = f"vLLM {vllm.__version__}: samplerkit needs 0.31 or later"
+    if multiprocessing.parent_process() is None:
+        logger.warning(
+            "samplerkit's settings, defaults and patches do not work with %s. Its entry point "
+            "still keeps this release on Model Runner V1; uninstall samplerkit to avoid that.",
+            _UNAVAILABLE,
+        )
+
 # The engine builds a class twice if it is also given explicitly. Only the first one works.
 _served: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-class LogitsProcessor(RunnerV2Base):  # type: ignore[misc]
+class LogitsProcessor(Base):  # type: ignore[misc]
     def __new__(cls, vllm_config: Any, *rest: Any) -> Any:
         """Model Runner V1 passes a device and whether to pin memory, and gets its own class."""
-        if not is_attached() and configured_defaults(vllm_config):
-            logger.error("The defaults in --additional-config need %s", _NOT_ADMITTED)
-        return runner_v1.Processor(vllm_config, rest[0]) if len(rest) == 2 else super().__new__(cls)
+        if VLLM.is_supported and not is_attached() and configured_defaults(vllm_config):
+            logger.error("The defaults in --additional-config have no effect with %s", _UNAVAILABLE)
+        if len(rest) == 2:
+            return runner_v1.Processor(vllm_config, rest[0], warm=is_attached())
+        return super().__new__(cls)
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._slots: Slots[Any] | None = None
@@ -46,15 +56,15 @@ class LogitsProcessor(RunnerV2Base):  # type: ignore[misc]
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
         """Admission takes our settings out of the parameters. Any that are left have missed it."""
-        if names := switched_on(resolve(pick(sampling_params.extra_args or {}))):
-            raise SettingsError(f"{names} cannot be used without {_NOT_ADMITTED}")
+        if fields := sampling_params.extra_args:
+            admit({}, {}, Capabilities(no_chain=_UNAVAILABLE), Request(extra=fields))
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         if self._slots is None:
             return False
-        seat = ticket.redeem(sampling_params)
-        self._slots.seat(req_idx, seat)
-        return seat is not None
+        chain = chains.chain_of(sampling_params)
+        self._slots.assign(req_idx, chain)
+        return chain is not None
 
     def apply(self, logits: Tensor, ctx: Any) -> Tensor:
         if self._slots is not None:

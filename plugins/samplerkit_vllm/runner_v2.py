@@ -5,9 +5,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from samplerkit.device.slots import DeviceSlots
-from samplerkit.slots import HostSlots, Slots, StepRows
-from samplerkit_vllm.admission import mode_without_state
+from samplerkit.engine.worker import DeviceSlots, HostSlots, Slots, StepRows
+from samplerkit_vllm.engine import mode_without_state
 
 # A larger copy of the histories goes into mapped host memory, as the engine's own buffer does.
 MAX_MIRROR_BYTES = 512 << 20

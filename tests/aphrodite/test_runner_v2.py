@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from samplerkit import SettingsError
-from samplerkit.device import launches
+from samplerkit.runtime.batched import launches
 from samplerkit_vllm import runner_v2
 from samplerkit_vllm.aphrodite import runners
 from tests.aphrodite import offline

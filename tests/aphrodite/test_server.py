@@ -5,7 +5,6 @@ import json
 import pytest
 from aphrodite.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
-from samplerkit_vllm.admission import Admission
 from samplerkit_vllm.aphrodite import register
 from tests.aphrodite import offline
 from tests.support import reference
@@ -31,9 +30,8 @@ def test_chat(server, tokenizer):
     assert answer == greedy(tokenizer, prompt, DRY, len(answer)) != tokens(server, chat)
 
 
-def test_the_fields_that_chat_drops_are_kept_in_the_engines_units(monkeypatch):
+def test_the_fields_that_chat_drops_are_kept_in_the_engines_units():
     register()
-    monkeypatch.setattr(Admission, "current", None)
     fields = {"dry_multiplier": 1, "xtc_probability": 1, "epsilon_cutoff": 3e-4, "eta_cutoff": 2}
     request = ChatCompletionRequest(
         model=MODEL, messages=CHAT, skew=0.5, sampler_priority=[13, 0, "dry"], **fields

@@ -15,19 +15,22 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from samplerkit import Chain
-from samplerkit.device.slots import DeviceSlots
-from samplerkit.slots import Seat, StepRows
+from samplerkit.runtime.device_slots import DeviceSlots
+from samplerkit.runtime.slots import StepRows
+from samplerkit.steps.registry import registry
 
 VOCAB = 128_256
 
 
 def binaries():
-    from samplerkit.device import history_kernels, logits_kernel, mirror_kernel
+    from samplerkit.runtime.batched import fused_kernel, launches, mirror_kernel
 
-    kernels = [*history_kernels.KERNELS.values(), logits_kernel.fused_kernel]
+    kernels = [launches.history_kernel_of(step) for step in registry().steps]
+    kernels += [fused_kernel.fused_kernel, mirror_kernel.mirror_kernel]
     return {
-        kernel.__name__: [len(built.kernel) for built in kernel.device_caches[0][0].values()]
-        for kernel in [*kernels, mirror_kernel.mirror_kernel]
+        kernel.__module__: [len(built.kernel) for built in kernel.device_caches[0][0].values()]
+        for kernel in kernels
+        if kernel is not None
     }
 
 
@@ -36,7 +39,7 @@ def serve(slots):
     for rows in (1, 3, 16):
         settings = {"dry_multiplier": 1, "top_p": 0.5, "presence_penalty": 1, "top_k": rows}
         order = ["top_p", "dry", "top_k", "penalties"][-rows:]
-        slots.seat(rows - 1, Seat(Chain(settings | {"order": order}), str(rows)))
+        slots.assign(rows - 1, Chain(settings | {"order": order}))
         longs = torch.zeros(rows + 1, dtype=torch.int64)
         ints = longs.int()
         step = StepRows(np.arange(rows), longs[1:], longs[1:], ints[1:], ints[1:])

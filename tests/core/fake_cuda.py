@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from samplerkit import apply
-from samplerkit.device.slots import DeviceSlots
-from samplerkit.slots import Seat, StepRows
+from samplerkit.runtime.device_slots import DeviceSlots
+from samplerkit.runtime.slots import StepRows
 
 VOCAB = 1000
 NOT_A_LAUNCH = ("empty", "new_empty", "lift_fresh", "detach", "device")
@@ -63,9 +63,10 @@ def record_slots(chains, length=100):
         ints = torch.zeros(len(chains), dtype=torch.int32, device=device)
         slots = DeviceSlots(tokens, ints, tokens.clone(), VOCAB, 0, stateful=True)
         for slot, chain in enumerate(chains):
-            slots.seat(slot, Seat(chain, str(slot), holes=np.ones(3, bool)))
+            chain.embedded = np.ones(3, bool)
+            slots.assign(slot, chain)
         # The first request comes back after preemption.
-        slots.seat(0, Seat(chains[0], "0"))
+        slots.assign(0, chains[0])
         logits = torch.zeros((len(chains), VOCAB), device=device)
         rows = StepRows(np.arange(len(chains)), ints.long(), ints.long(), ints, ints)
         slots.apply(logits, rows)

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from samplerkit import Chain, apply
-from samplerkit.device import launches
-from samplerkit.device.requests import run_requests
-from samplerkit.dispatch import as_float32
+from samplerkit.runtime.batched import launches
+from samplerkit.runtime.batched.chains import make_batch, run_batch
+from samplerkit.runtime.precision import as_float32
 from tests.support import definitions
 from tests.support.environment import USE_GPU
 
@@ -25,7 +25,15 @@ def as_tensors(histories, device):
 def plain_torch(logits, histories, chains):
     logits = logits.clone()
     with as_float32(logits) as work:
-        run_requests(work, histories, chains, fuse=False)
+        make_batch(work, histories, chains, fuse=False).run_plain()
+    return logits
+
+
+def without_triton(logits, histories, chains):
+    """As on a GPU with the histories on the host: numba finds the tokens, and torch scatters."""
+    logits = logits.clone()
+    with as_float32(logits) as work:
+        run_batch(work, histories, chains, fuse=False)
     return logits
 
 
@@ -35,7 +43,7 @@ def triton(logits, histories, chains):
     block = 32 if logits.shape[1] < 1000 else 4096 if USE_GPU else 32_768
     sizes = {"LOGITS_BLOCK": block, "HISTORY_BLOCK": 64, "HISTORY_PROGRAMS": 2}
     with patch.multiple(launches, **sizes), np.errstate(all="ignore"), as_float32(logits) as work:
-        run_requests(work, as_tensors(histories, KERNEL_DEVICE), chains, fuse=True)
+        run_batch(work, as_tensors(histories, KERNEL_DEVICE), chains, fuse=True)
     return logits.cpu()
 
 
@@ -47,7 +55,8 @@ def gpu_with_host_history(logits, histories, chains):
     return apply(logits.cuda(), histories, chains).cpu()
 
 
-PATHS = {"host": apply} | {f.__name__: f for f in (plain_torch, triton, gpu, gpu_with_host_history)}
+BATCHED = (plain_torch, without_triton, triton, gpu, gpu_with_host_history)
+PATHS = {"host": apply} | {path.__name__: path for path in BATCHED}
 
 
 def run_row(run, settings, logits, history=(), **keywords):

@@ -8,8 +8,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from samplerkit import Chain, SettingsError, apply
-from samplerkit.trace import dry_matches, trace
-from samplerkit.vocabulary import Vocabulary
+from samplerkit.runtime.trace import dry_matches, trace
+from samplerkit.text.vocabulary import Vocabulary
 from tests.core.paths import assert_same, define, run_row
 from tests.support.definitions import tokenizer_facts
 
@@ -82,7 +82,9 @@ def test_breaker_strings_need_a_tokenizer_unless_dry_is_off():
 
 def test_tables_are_built_once_per_tokenizer(tokenizer):
     assert Vocabulary.of(tokenizer) is Vocabulary.of(tokenizer)
-    assert Chain(DRY, tokenizer).rules is Chain(DRY | {"dry_base": 3}, tokenizer).rules
+    assert (
+        Chain(DRY, tokenizer).tables["dry"] is Chain(DRY | {"dry_base": 3}, tokenizer).tables["dry"]
+    )
 
 
 def test_a_trace_shows_each_step_and_each_match():

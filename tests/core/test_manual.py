@@ -8,9 +8,9 @@ import sys
 import textwrap
 
 import pytest
+from samplerkit.foreign_fields import ALIASES
 
 from samplerkit import Settings
-from samplerkit.foreign_fields import ALIASES
 from samplerkit.steps import STEPS
 from tests.support.environment import ROOT
 from tests.support.manual import blocks

@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 from samplerkit import Settings, SettingsError
 from samplerkit.cli import main, make_app
+from samplerkit.config.presets import SHIPPED
 from samplerkit.errors import SettingsWarning
-from samplerkit.presets import SHIPPED
 from samplerkit.steps import active_steps
 
 FRONT_END_PRESET = {

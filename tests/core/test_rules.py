@@ -12,7 +12,7 @@ import torch
 from hypothesis import given, settings
 
 from samplerkit import Chain, apply
-from samplerkit.drawing import draw
+from samplerkit.backends.plain.draw import draw
 from tests.core import paths
 from tests.core.paths import assert_same, define, run_row
 from tests.core.strategies import (

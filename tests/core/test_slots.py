@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from samplerkit import Chain
-from samplerkit.device import batch
-from samplerkit.device.slots import DeviceSlots
-from samplerkit.slots import HostSlots, Seat, StepRows
+from samplerkit.runtime.batched import batch
+from samplerkit.runtime.device_slots import DeviceSlots
+from samplerkit.runtime.host_slots import HostSlots
+from samplerkit.runtime.slots import StepRows
 from tests.core.paths import KERNEL_DEVICE, assert_same
 from tests.core.strategies import STATEFUL, VOCAB, choose, random_logits, random_settings
 from tests.support import definitions
@@ -24,15 +25,16 @@ class Job:
     key: str
     plain: definitions.Request
     tokens: list
-    holes: np.ndarray | None
+    embedded: np.ndarray | None
 
-    def seat(self):
+    def chain(self):
         chain = Chain(self.plain.settings, prompt_length=self.plain.prompt_length)
-        return Seat(chain, self.key, self.holes) if chain.steps else None
+        chain.id, chain.embedded = self.key, self.embedded
+        return chain if chain.steps else None
 
     def history(self, drafts):
-        holes = [] if self.holes is None else np.flatnonzero(self.holes)
-        return [-1 if at in holes else token for at, token in enumerate(self.tokens)] + drafts
+        embedded = [] if self.embedded is None else np.flatnonzero(self.embedded)
+        return [-1 if at in embedded else token for at, token in enumerate(self.tokens)] + drafts
 
 
 class Engine:
@@ -51,8 +53,10 @@ class Engine:
         settings = random_settings(rng) | {"dry_multiplier": 0.2, "dry_allowed_length": 1}
         settings["dry_breaker_ids"] = [[], [1], [2]][number % 3]
         settings |= {} if self.most_drafts else choose(rng, rng.choice([*STATEFUL, {}]))
-        holes = np.array(rng.choices([False, False, True], k=9)) if number == 1 else None
-        return Job(str(number), definitions.Request(settings if number else {}, 9), prompt, holes)
+        embedded = np.array(rng.choices([False, False, True], k=9)) if number == 1 else None
+        return Job(
+            str(number), definitions.Request(settings if number else {}, 9), prompt, embedded
+        )
 
     def schedule(self):
         for slot in [slot for slot in self.running if self.rng.random() < 0.3]:
@@ -60,7 +64,7 @@ class Engine:
         free = self.rng.sample([*set(range(SLOTS)) - set(self.running)], SLOTS - len(self.running))
         for slot in free:
             self.running[slot] = self.waiting.pop(0)
-            self.slots.seat(slot, self.running[slot].seat())
+            self.slots.assign(slot, self.running[slot].chain())
         for slot in free:
             self.write(slot)
 

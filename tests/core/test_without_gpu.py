@@ -76,7 +76,7 @@ def test_the_popular_chain_takes_few_launches_and_no_memory_for_its_history(rows
 
 
 def test_a_plain_threshold_sorts_nothing_even_without_triton(monkeypatch):
-    monkeypatch.setattr("samplerkit.device.launches.has_triton", lambda _: False)
+    monkeypatch.setattr("samplerkit.runtime.batched.launches.has_triton", lambda _: False)
     cuts = {"top_n_sigma": 1, "epsilon_cutoff": 1, "eta_cutoff": 1, "top_a": 0.1, "min_keep": 2}
     sorted_sizes = []
 

@@ -6,8 +6,8 @@ import pytest
 import transformers
 
 from samplerkit.cli import main
+from samplerkit.explain.repeats import repeated
 from samplerkit_transformers.commands import LOOPING_PROMPT, SMALL_MODEL
-from samplerkit_transformers.commands.repeats import repeated
 from tests.support import definitions, reference
 
 TOWN = "This town is very small. It is a small town, with only 100 residents. It is a small"

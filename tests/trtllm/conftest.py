@@ -8,7 +8,7 @@ import pytest
 
 import samplerkit_patches
 from samplerkit_patches.environment import VARIABLE, WORKER_VARIABLE
-from samplerkit_trtllm.recipe import apply_patches
+from samplerkit_trtllm.template import apply_patches
 
 STAND_IN = str(Path(__file__).parent / "stand_in")
 

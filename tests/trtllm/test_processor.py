@@ -14,7 +14,7 @@ import torch
 
 import samplerkit_patches
 from samplerkit_patches import PatchWarning
-from samplerkit_trtllm import LogitsProcessor, requests
+from samplerkit_trtllm import LogitsProcessor, generations
 from tests.trtllm.toys import VOCAB, expected, scramble, tokens
 
 DRY = {"dry_multiplier": 3, "dry_allowed_length": 1, "presence_penalty": 0.5}
@@ -106,8 +106,8 @@ def test_a_request_id_that_is_used_again_starts_afresh(other):
 
 @pytest.mark.parametrize(("settings", "kept"), [(DRY, 8), ({"mirostat_mode": 2}, 3)])
 def test_unpatched_it_remembers_a_bounded_number_of_requests(settings, kept, monkeypatch):
-    monkeypatch.setattr(requests, "MOST_REQUESTS", 8)
-    monkeypatch.setattr(requests, "MOST_BYTES", 3 * 12 * VOCAB)
+    monkeypatch.setattr(generations, "MOST_REQUESTS", 8)
+    monkeypatch.setattr(generations, "MOST_BYTES", 3 * 12 * VOCAB)
     processor = LogitsProcessor(settings)
     for request_id in range(20):
         call(processor, request_id, PROMPT)

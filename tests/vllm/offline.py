@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 from vllm import SamplingParams
 
-from samplerkit.device import launches
+from samplerkit.runtime.batched import launches
 from samplerkit_vllm import runner_v2
 from tests.conformance import Adapter
 from tests.support import reference

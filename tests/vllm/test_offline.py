@@ -10,7 +10,8 @@ import vllm
 from vllm import SamplingParams
 
 from samplerkit import SettingsError
-from samplerkit_vllm import runner_v2, ticket
+from samplerkit_vllm import runner_v2
+from samplerkit_vllm.chains import chain_of
 from tests.conformance import Conformance, Request
 from tests.conformance.oracle import Oracle
 from tests.support import reference, vllm_engine
@@ -116,16 +117,16 @@ def test_unseeded_children_toss_their_own_coins_and_leave_the_engines_seed_unset
     with patch.object(processor, "add_request", wraps=processor.add_request) as add:
         offline.outputs(llm, [Request(oracle.story, {"xtc_probability": 0.5}, 1)], n=3)
     assert [call.args[1].seed for call in add.call_args_list] == [None] * 3
-    seats = [processor._slots._seats[call.args[0]] for call in add.call_args_list]
-    assert len({seat.chain.key for seat in seats}) == len({seat.key for seat in seats}) == 3
+    chains = [processor._slots.chains[call.args[0]] for call in add.call_args_list]
+    assert len({chain.key for chain in chains}) == len({chain.id for chain in chains}) == 3
 
 
 def test_embeddings_are_no_run_of_token_zero(llm, oracle, kernels):
     """In this tokenizer id 0 is special, which would hide the fault. So admit without one."""
-    admission = llm.llm_engine.input_processor.samplerkit_admission
+    front_end = llm.llm_engine.input_processor.samplerkit
     settings = {"dry_multiplier": 5, "repetition_penalty": 3}
     whole = Request(oracle.loop, settings, 1, (0, 100), embedded=range(len(oracle.loop)))
-    with patch.object(admission, "_vocabulary", None):
+    with patch.object(front_end, "vocabulary", None):
         (result,) = offline.outputs(llm, [whole], logprobs=2)
     (row,) = reference.logits_along(reference.load_model(), oracle.loop, [0])
     untouched = torch.tensor([row[0], row[100]]).log_softmax(0).tolist()
@@ -143,7 +144,7 @@ def test_the_readmes_line(llm):
     with patch.object(processor, "add_request", wraps=processor.add_request) as add:
         (result,) = run_readme_line("vLLM", llm=llm, vllm=vllm, prompt="Once")
     assert result.finished
-    assert ticket.redeem(add.call_args.args[1]).chain.settings.dry_multiplier == 0.8
+    assert chain_of(add.call_args.args[1]).settings.dry_multiplier == 0.8
 
 
 def admitted(llm, params):

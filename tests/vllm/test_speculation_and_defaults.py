@@ -8,7 +8,7 @@ from vllm import SamplingParams
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 
 from samplerkit import SettingsError
-from samplerkit_vllm import ticket
+from samplerkit_vllm.chains import has_chain
 from tests.conformance import Request
 from tests.conformance.oracle import Oracle
 from tests.support import vllm_engine
@@ -71,7 +71,7 @@ def test_defaults_skip_beams_tools_and_structured_output(llm):
     def gets_defaults(call, *args, **kwargs):
         with watching(llm, "add_request") as add:
             call(*args, **kwargs, use_tqdm=False)
-        return {ticket.has_ticket(added.args[1]) for added in add.call_args_list}
+        return {has_chain(added.args[1]) for added in add.call_args_list}
 
     beams = BeamSearchParams(beam_width=2, max_tokens=1)
     assert gets_defaults(llm.beam_search, [{"prompt": "Hi"}], beams) == {False}
@@ -90,8 +90,7 @@ def test_defaults_skip_speech(llm):
         params = TranscriptionRequest.model_construct(**fields).to_sampling_params(4)
         prompt = {"type": "token", "prompt_token_ids": [5, 6]}
         request = processor.process_inputs("id", prompt, params, ("generate",))
-        return ticket.has_ticket(request.sampling_params)
+        return has_chain(request.sampling_params)
 
-    with patch.object(processor.samplerkit_admission, "serves_http", False):
-        assert not gets_a_chain()
-        assert gets_a_chain(vllm_xargs=DEFAULTS)
+    assert not gets_a_chain()
+    assert gets_a_chain(vllm_xargs=DEFAULTS)

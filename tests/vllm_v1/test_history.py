@@ -1,5 +1,4 @@
 from samplerkit import Chain
-from samplerkit.slots import Seat
 from samplerkit_vllm.runner_v1 import History
 
 
@@ -16,7 +15,7 @@ class CountsReads(list):
 
 def test_a_step_converts_only_the_end_of_the_list_and_follows_a_rewind():
     output, expected = CountsReads(), [7, 8]
-    history = History(Seat(Chain({}, prompt_length=2), "key"), [7, 8], output)
+    history = History(Chain({}, prompt_length=2), [7, 8], output)
     for token in range(300):
         if token % 50 == 49:
             del output[-20:], expected[-20:]

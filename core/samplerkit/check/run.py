@@ -6,6 +6,7 @@ from dataclasses import replace
 from samplerkit.check.bench import Bench
 from samplerkit.check.client import Busy, CheckError, Client, Failed, Fields, Refused, RequestError
 from samplerkit.check.cures import cure
+from samplerkit.check.probes.added import Added
 from samplerkit.check.probes.breaks import BREAKS
 from samplerkit.check.probes.counts import COUNT_PENALTIES
 from samplerkit.check.probes.cuts import CUTS, dynamic_temperature
@@ -14,7 +15,7 @@ from samplerkit.check.probes.neighbours import neighbours, prompt_logprobs
 from samplerkit.check.probes.seed import seed
 from samplerkit.check.probes.temperature import temperature
 from samplerkit.check.report import Finding, Report, Undecided, Verdict
-from samplerkit.check.server import Server
+from samplerkit.check.server import Server, added_steps
 
 Probe = Callable[[Bench], Finding]
 
@@ -25,6 +26,7 @@ PROBES: dict[str, Probe] = {
     "dynamic_temperature": dynamic_temperature,
     **{penalty.name: penalty for penalty in COUNT_PENALTIES},
     **{breaker.name: breaker for breaker in BREAKS},
+    **{step.name: Added(step.name, [dict(step.example)]) for step in added_steps()},
     "dry_history": dry_history,
     "dry_in_chat": dry_in_chat,
     "seed": seed,

@@ -4,9 +4,17 @@ from typing import Any
 
 from samplerkit.check.client import CheckError, Client, Failed, Fields, Refused, RequestError
 from samplerkit.check.reply import Reply
+from samplerkit.steps import Step
+from samplerkit.steps.registry import registry
+
+
+def added_steps() -> list[Step]:
+    """Those that other packages have registered here."""
+    return [step for step in registry().steps if not step.is_builtin]
+
 
 # Servers turn samplers on by default, so each is turned off by name. The fields of one entry are
-# spellings of one setting: a request that sets any gets none of the others, which would conflict.
+# names of one setting: a request that sets any gets none of the others, which would conflict.
 # Ranges are never sent, since 0 means "all" to some servers and "none" to others.
 OFF: tuple[dict[str, Any], ...] = (
     {"top_k": 0},
@@ -34,6 +42,7 @@ OFF: tuple[dict[str, Any], ...] = (
     {"xtc_probability": 0},
     {"adaptive_target": -1},
     {"mirostat_mode": 0, "mirostat": 0},
+    *({name: it.default} for step in added_steps() for name, it in step.switches.items()),
     {"min_keep": 1},
     {"ignore_prompt": False},
     {"temperature_last": False},

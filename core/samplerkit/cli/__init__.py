@@ -9,7 +9,7 @@ import typer
 from samplerkit.cli.check import check
 from samplerkit.cli.doctor import doctor
 from samplerkit.cli.preset import preset
-from samplerkit.errors import SettingsError
+from samplerkit.errors import SettingsError, StepError
 from samplerkit.hooks import commands
 
 
@@ -31,6 +31,6 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         make_app()()
-    except SettingsError as error:
+    except (SettingsError, StepError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

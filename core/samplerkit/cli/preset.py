@@ -19,7 +19,8 @@ def preset(
     as_json: Annotated[bool, typer.Option("--json", help="Print the canonical settings.")] = False,
 ) -> None:
     """Show a preset's active steps in running order, and what was not understood."""
-    from samplerkit.presets import SHIPPED, read_preset
+    from samplerkit.config.presets import SHIPPED, read_preset
+    from samplerkit.settings import from_checked
     from samplerkit.steps import active_steps
 
     if file is None:
@@ -30,7 +31,8 @@ def preset(
         return
 
     loaded = read_preset(file)
-    values = loaded.settings.model_dump(mode="json")
+    settings = from_checked(loaded.values)
+    values = settings.model_dump(mode="json")
 
     def listed(names: Iterable[str]) -> str:
         return "  ".join(f"{name}={json.dumps(values[name], ensure_ascii=False)}" for name in names)
@@ -40,9 +42,9 @@ def preset(
     else:
         rows = [
             (f"{number}. {step.name}", listed([f for f in step.fields if _is_shown(f, values)]))
-            for number, step in enumerate(active_steps(loaded.settings), 1)
+            for number, step in enumerate(active_steps(settings), 1)
         ]
-        changed = loaded.settings.model_dump(exclude_defaults=True)
+        changed = settings.model_dump(exclude_defaults=True)
         if others := [name for name in ("min_keep", "ignore_prompt", "seed") if name in changed]:
             rows.append(("with", listed(others)))
         _print_rows(rows or [("No step is active.", "")])

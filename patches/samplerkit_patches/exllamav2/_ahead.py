@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from samplerkit import Chain, Settings, apply
-from samplerkit.warmup import warm_up
+from samplerkit.engine.worker import warm_up
 from samplerkit_patches import Wrap
 from samplerkit_patches.exllamav2 import _fields
 from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from samplerkit import Chain, Settings, apply
-from samplerkit.warmup import warm_up
+from samplerkit.engine.worker import warm_up
 from samplerkit_patches.changes import Wrapper
 from samplerkit_patches.exllamav2 import _fields
 from samplerkit_patches.exllamav2._tokens import special_ids

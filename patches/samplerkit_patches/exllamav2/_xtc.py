@@ -7,7 +7,7 @@ from types import ModuleType
 from torch import Tensor
 
 from samplerkit import Chain, Settings
-from samplerkit.warmup import warm_up
+from samplerkit.engine.worker import warm_up
 from samplerkit_patches import Wrap
 from samplerkit_patches.exllamav2 import _ahead, _fields
 from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept

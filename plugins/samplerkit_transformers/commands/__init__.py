@@ -3,11 +3,13 @@
 `--help` imports this module, so each command imports torch and transformers only when it runs.
 """
 
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
 
-from samplerkit_transformers.commands.arguments import read_settings, require_transformers
+from samplerkit.explain import read_settings, show_demo, show_steps
+from samplerkit_transformers.commands.errors import require_transformers
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LOOPING_PROMPT = "This town is very small. It is"
@@ -36,10 +38,10 @@ def demo(
     """Watch a small model loop without DRY and go on with it, on the CPU."""
     require_transformers("demo")
     from samplerkit_transformers.commands.local_model import LocalModel
-    from samplerkit_transformers.commands.side_by_side import compare
 
     local = LocalModel.load(model, device="cpu")
-    compare(local, local.encode(prompt, room=max_tokens), max_tokens)
+    ids = local.encode(prompt, room=max_tokens)
+    show_demo(partial(local.generate, ids, max_tokens), ids, local.tokenizer)
 
 
 def generate(
@@ -59,7 +61,7 @@ def generate(
 
     local = LocalModel.load(model)
     streamer = TextStreamer(local.tokenizer, skip_prompt=True, skip_special_tokens=True)
-    local.generate(local.encode(prompt, chat, room=max_tokens), settings, max_tokens, streamer)
+    local.generate(local.encode(prompt, chat, room=max_tokens), max_tokens, settings, streamer)
 
 
 def explain(
@@ -73,14 +75,8 @@ def explain(
     """Show what each step does to the candidates for the next token."""
     require_transformers("explain")
     settings = read_settings(preset, assignments)
-    from rich.console import Console
-
-    from samplerkit_transformers.commands.explanation import Explanation
     from samplerkit_transformers.commands.local_model import LocalModel
-    from samplerkit_transformers.commands.report import report
 
     local = LocalModel.load(model)
     ids = local.encode(prompt, chat, room=1)
-    explanation = Explanation(local.next_logits(ids), ids, settings, local.tokenizer, local.end_ids)
-    console = Console()
-    console.print(report(explanation, top, console.width))
+    show_steps(local.next_logits(ids), ids, settings, local.tokenizer, local.end_ids, top)

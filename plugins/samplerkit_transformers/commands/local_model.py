@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from samplerkit import Settings
-from samplerkit_transformers.commands.arguments import fail
+from samplerkit_transformers.commands.errors import fail
 from samplerkit_transformers.generate_call import end_ids_of
 from samplerkit_transformers.sampling import generate_kwargs
 
@@ -62,7 +62,7 @@ class LocalModel:
             )
         return ids
 
-    def generate(self, ids: list[int], settings: Settings, max_tokens: int, streamer: Any) -> None:
+    def generate(self, ids: list[int], max_tokens: int, settings: Settings, streamer: Any) -> None:
         inputs = torch.tensor([ids], device=self.model.device)
         self.model.generate(
             inputs,

@@ -15,4 +15,4 @@ def register() -> None:
 
     apply_unless_chosen("aphrodite")
     attach(APHRODITE)
-    runners.attach()
+    runners.attach(APHRODITE)

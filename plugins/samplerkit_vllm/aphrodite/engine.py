@@ -1,13 +1,14 @@
 """Where Aphrodite differs from vLLM, above all in the sampler fields that it has added."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
-from samplerkit.errors import SettingsError, shown
+from samplerkit import SettingsError
 from samplerkit_patches.control import is_applied
-from samplerkit_vllm.aphrodite.samplers_patch import PATCH
+from samplerkit_vllm.aphrodite import runners
+from samplerkit_vllm.aphrodite.samplers_patch import FIELDS, PATCH
 from samplerkit_vllm.engine import Engine
 
 _USE_V1 = "select V1 with APHRODITE_USE_V2_MODEL_RUNNER=0"
@@ -18,35 +19,7 @@ class Aphrodite(Engine):
     package = "aphrodite"
     adds_routes = ("entrypoints.serve", "register_aphrodite_serve_api_routers")
     own_samplers = frozenset({"skew", "banned_strings"})
-    own_fields: ClassVar[Mapping[str, Any]] = {
-        "dry_multiplier": 0.0,
-        "dry_base": 1.75,
-        "dry_allowed_length": 2,
-        "dry_sequence_breakers": None,
-        "dry_sequence_breaker_ids": [],
-        "dry_range": 0,
-        "dry_max_ngram": 12,
-        "dry_max_occurrences": 8,
-        "dry_early_exit_match_len": 8,
-        "no_repeat_ngram_size": 0,
-        "nsigma": 0.0,
-        "dynatemp_min": 0.0,
-        "dynatemp_max": 0.0,
-        "dynatemp_exponent": 1.0,
-        "temperature_last": False,
-        "smoothing_factor": 0.0,
-        "smoothing_curve": 1.0,
-        "typical_p": 1.0,
-        "epsilon_cutoff": 0.0,
-        "eta_cutoff": 0.0,
-        "tfs": 1.0,
-        "top_a": 0.0,
-        "xtc_probability": 0.0,
-        "xtc_threshold": 0.1,
-        "mirostat_mode": 0,
-        "mirostat_tau": 0.0,
-        "mirostat_eta": 0.0,
-    }
+    own_fields = FIELDS
 
     def uses_runner_v2(self, config: Any) -> bool:
         # Before 0.22 only the variable chose it.
@@ -54,11 +27,9 @@ class Aphrodite(Engine):
         return bool(getattr(config, "use_v2_model_runner", chosen))
 
     def mode_without_chains(self, config: Any) -> str | None:
-        from samplerkit_vllm.aphrodite.runners import fits_runner_v2
-
         if self.platform_says("is_metal"):
             return "the engine's Metal runner"
-        if self.uses_runner_v2(config) and not fits_runner_v2():
+        if self.uses_runner_v2(config) and not runners.fits_runner_v2():
             return f"this version's Model Runner V2; {_USE_V1}"
         return super().mode_without_chains(config)
 
@@ -84,7 +55,7 @@ class Aphrodite(Engine):
             try:
                 params.skew = _NUMBER.validate_python(skew)
             except ValidationError:
-                raise SettingsError(f"skew should be a number; got {shown(skew)}") from None
+                raise SettingsError("skew should be a number") from None
 
     def check_own_samplers(self, params: Any, config: Any) -> None:
         if params.skew and self.uses_runner_v2(config) and self.hands_over_own_fields():

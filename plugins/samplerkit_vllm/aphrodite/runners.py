@@ -4,33 +4,33 @@ from __future__ import annotations
 
 import inspect
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from samplerkit_patches import Unrecognised
 from samplerkit_patches.structure import expect_parameters, expect_source, source_of
-from samplerkit_vllm import ticket
-from samplerkit_vllm.aphrodite.engine import APHRODITE
-from samplerkit_vllm.attach import Arguments, Keywords, Original, wrap_on_import
+from samplerkit_vllm.attach import wrap_on_import
+from samplerkit_vllm.chains import chain_of
+from samplerkit_vllm.engine import Engine
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from samplerkit.slots import StepRows
+    from samplerkit.engine.worker import StepRows
 
 # The arguments of `apply_sampling_params` that make up a `StepRows`.
 _ROWS = ("idx_mapping_np", "expanded_idx_mapping", "pos", "input_ids", "expanded_local_pos")
+_SAMPLER = "aphrodite.v1.worker.gpu.sample.sampler"
 _SHORTCUTS = ("self._requires_logits_processing(", "self.needs_logits_processing[")
 
 
 @cache
-def attach() -> None:
-    wrap_on_import(APHRODITE, "v1.worker.gpu_model_runner", "build_logitsprocs", _add_processor)
-    wrap_on_import(APHRODITE, "v1.worker.gpu.model_runner", "GPUModelRunner.load_model", _add_hook)
+def attach(engine: Engine) -> None:
+    wrap_on_import(engine, "v1.worker.gpu_model_runner", "build_logitsprocs", _add_processor)
+    wrap_on_import(engine, "v1.worker.gpu.model_runner", "GPUModelRunner.load_model", _add_hook)
 
 
-def _add_processor(build: Original, _: Any, args: Arguments, kwargs: Keywords) -> Any:
+def _add_processor(build: Any, _: Any, args: Any, kwargs: Any) -> Any:
     from samplerkit_vllm.runner_v1 import Processor
 
     processors = build(*args, **kwargs)
@@ -40,9 +40,9 @@ def _add_processor(build: Original, _: Any, args: Arguments, kwargs: Keywords) -
     return processors
 
 
-def _add_hook(load_model: Original, runner: Any, args: Arguments, kwargs: Keywords) -> None:
+def _add_hook(load_model: Any, runner: Any, args: Any, kwargs: Any) -> None:
     load_model(*args, **kwargs)
-    stock = APHRODITE.module("v1.worker.gpu.sample.sampler").Sampler
+    stock = import_module(_SAMPLER).Sampler
     sampler = runner.sampler
     if isinstance(sampler, stock) and not hasattr(sampler, "samplerkit_hook") and fits_runner_v2():
         sampler.samplerkit_hook = SamplerHook(runner.aphrodite_config, sampler)
@@ -52,7 +52,7 @@ def _add_hook(load_model: Original, runner: Any, args: Arguments, kwargs: Keywor
 def fits_runner_v2() -> bool:
     """Whether `SamplerHook` knows the sampler. If not, admission refuses requests for a chain."""
     try:
-        sampler = APHRODITE.module("v1.worker.gpu.sample.sampler").Sampler
+        sampler = import_module(_SAMPLER).Sampler
         process = sampler.apply_sampling_params
         expect_parameters(sampler.add_request, "self", "req_idx", "prompt_len", "sampling_params")
         expect_source(process, "self.sampling_states.apply_temperature(logits,")
@@ -71,7 +71,6 @@ class SamplerHook:
 
         self.slots = make_slots(config, sampler.req_states)
         self._sampler = sampler
-        self._has_chain = np.zeros(sampler.req_states.max_num_reqs, bool)
         self._rows: StepRows | None = None
         self._names = [*inspect.signature(sampler.apply_sampling_params).parameters]
 
@@ -85,17 +84,16 @@ class SamplerHook:
 
     def add_request(self, req_idx: int, prompt_len: int, sampling_params: Any) -> None:
         self._add(req_idx, prompt_len, sampling_params)
-        seat = ticket.redeem(sampling_params)
-        self.slots.seat(req_idx, seat)
-        self._has_chain[req_idx] = seat is not None
-        if seat is not None and hasattr(self._sampler, "needs_logits_processing"):
+        chain = chain_of(sampling_params)
+        self.slots.assign(req_idx, chain)
+        if chain is not None and hasattr(self._sampler, "needs_logits_processing"):
             self._sampler.needs_logits_processing[req_idx] = True
 
     def process(self, *args: Any, **kwargs: Any) -> Any:
-        from samplerkit.slots import StepRows
+        from samplerkit.engine.worker import StepRows
 
         given = dict(zip(self._names, args, strict=False)) | kwargs
-        if self._has_chain[given["idx_mapping_np"]].any():
+        if self.slots.in_use[given["idx_mapping_np"]].any():
             self._rows = StepRows(*(given[name] for name in _ROWS))
         try:
             return self._process(*args, **kwargs)

@@ -6,7 +6,7 @@ from samplerkit.check.bench import Bench, Effect
 from samplerkit.check.client import Fields, Refused
 from samplerkit.check.loop import WARM
 from samplerkit.check.probes.cuts import Cut
-from samplerkit.check.probes.spellings import SamplerProbe, show
+from samplerkit.check.probes.sampler import SamplerProbe, show
 from samplerkit.check.report import Finding, Verdict
 
 DRY = {"dry_multiplier": 1000, "dry_base": 1.75, "dry_allowed_length": 1}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from samplerkit.check.bench import Bench, Effect
 from samplerkit.check.client import Fields, Refused
-from samplerkit.check.probes.spellings import SamplerProbe
+from samplerkit.check.probes.sampler import SamplerProbe
 from samplerkit.check.reply import Position
 from samplerkit.check.report import Finding, Verdict
 
@@ -78,14 +78,14 @@ def dynamic_temperature(bench: Bench) -> Finding:
     def bounds(low: str, high: str) -> Fields:
         return {low: 0.1, high: 0.2, "dynatemp_exponent": 1}
 
-    spellings = [
+    variants = [
         {**bounds("dynatemp_low", "dynatemp_high"), "dynamic_temperature": True},
         bounds("dynatemp_min", "dynatemp_max"),
         bounds("min_temp", "max_temp"),
         # The loop's low entropy selects the lower bound, which is 0.125.
         {"dynatemp_range": bench.heat.temperature - 0.125, "dynatemp_exponent": 5},
     ]
-    return Cut("dynamic_temperature", spellings)(bench)
+    return Cut("dynamic_temperature", variants)(bench)
 
 
 MIROSTAT = {"mirostat_tau": 0.01, "mirostat_eta": 0.01}

@@ -1,0 +1,1 @@
+"""What all steps share: on a CPU with numba, in plain torch, and on a GPU with Triton."""

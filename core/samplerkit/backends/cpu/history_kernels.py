@@ -1,0 +1,94 @@
+"""numba kernels that scan a history. They keep nothing between calls, so nothing goes stale."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from samplerkit.arrays import Ids
+from samplerkit.backends.cpu.jit import IDS32, IDS64, INT, kernel
+
+_BLOCK = 256
+
+
+def for_histories(*rest: Any) -> Iterator[tuple[Any, ...]]:
+    return ((history, *rest) for history in (IDS32, IDS64))
+
+
+@kernel(*for_histories(INT, INT, INT))
+def find_repeats(history: Ids, shortest: int, longest: int, vocab_size: int) -> tuple[Ids, Ids]:
+    """The tokens that followed an earlier copy of the history's end, and each one's longest copy.
+
+    This is the Z-algorithm on the reversed history, so it is linear whatever the text. It runs
+    only in the blocks where a vectorised pass finds the last two tokens again.
+    """
+    size = len(history)
+    if size <= shortest:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    second = min(shortest, 2) - 1
+    newest, before = history[size - 1], history[size - 1 - second]
+    own = np.zeros(longest, np.int64)
+    tokens = np.empty(min(size, vocab_size), np.int32)
+    lengths = np.empty_like(tokens)
+    # Each token's index in `tokens`. It starts as garbage: an entry counts only if `tokens` agrees.
+    places = np.empty(vocab_size, np.uint32)
+    found = left = right = 0
+    # The latest token whose copy cannot get longer. In a loop, it follows every further copy.
+    settled = history.dtype.type(-1)
+
+    # A copy that ends at `end` is followed by history[end + 1].
+    for stop in range(size - 1, second, -_BLOCK):
+        start = max(stop - _BLOCK, second)
+        if size - stop >= longest:
+            candidates = 0
+            # Unsigned, or each index would be checked for being negative.
+            for at in range(np.uint64(start), np.uint64(stop)):
+                same = (history[at] == newest) & (history[at - np.uint64(second)] == before)
+                candidates += same & (history[at + np.uint64(1)] != settled)
+            if not candidates:
+                continue
+        for end in range(stop - 1, start - 1, -1):
+            if history[np.uint64(end)] != newest or history[end - second] != before:
+                continue
+            shift, token = size - 1 - end, history[end + 1]
+            wanted = 0 <= token < vocab_size
+            place = np.int64(places[token]) if wanted else found
+            if place >= found or tokens[place] != token:
+                place = found
+            known = lengths[place] if place < found else 0
+            wanted &= known < longest
+            if shift >= longest and not wanted:
+                continue
+            length = min(own[shift - left], right - shift) if shift < right else 0
+            limit = min(longest, end + 1)
+            while length < limit and history[end - length] == history[size - 1 - length]:
+                length += 1
+            if shift < longest:
+                own[shift] = length
+            if shift + length > right:
+                left, right = shift, shift + length
+            if wanted and length >= shortest and length > known:
+                places[token], tokens[place], lengths[place] = place, token, length
+                found += place == found
+                settled = token if length == longest else settled
+
+    return tokens[:found].astype(np.int64), lengths[:found].astype(np.int64)
+
+
+@kernel(*for_histories(INT, INT))
+def count_tokens(history: Ids, counted_from: int, vocab_size: int) -> tuple[Ids, Ids]:
+    """The distinct tokens, and how often each occurs from the position `counted_from` on."""
+    seen = np.zeros(vocab_size, np.int32)
+    result = np.empty((2, min(len(history), vocab_size) + 1), np.int64)
+    found = 0
+    for position in range(len(history)):
+        token = history[position]
+        if 0 <= token < vocab_size:
+            # Without a branch, which new and known tokens would mispredict.
+            is_new = seen[token] == 0
+            result[0, found] = token
+            found += is_new
+            seen[token] += np.int32(is_new) + np.int32(position >= counted_from)
+    for i in range(found):
+        result[1, i] = seen[result[0, i]] - 1
+    return result[0, :found], result[1, :found]

@@ -1,0 +1,108 @@
+"""numba's decorator as the kernels use it."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.errors import NumbaError
+from numba.extending import intrinsic
+
+from samplerkit.arrays import Ids
+
+logger = logging.getLogger("samplerkit")
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# A float to the caller, and a float32 within a kernel.
+Real = float | np.float32
+
+INT = types.int64
+FLOAT = types.float64
+FLOAT32 = types.float32
+LOGITS = types.float32[::1]
+INDICES = types.int64[::1]
+# Read-only, because such a signature takes writable arrays too.
+IDS32 = types.Array(types.int32, 1, "C", readonly=True)
+IDS64 = types.Array(types.int64, 1, "C", readonly=True)
+
+# Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+# After one, no kernel tries the cache: each failed write would cost a second compilation.
+_cache_errors: list[Exception] = []
+
+
+def kernel(*signatures: tuple[Any, ...], exact: bool = False) -> Callable[[Function], Function]:
+    """Compile now, for these argument types only, so that nothing compiles while serving."""
+    options = _OPTIONS | ({"fastmath": False} if exact else {})
+
+    def compile_now(function: Function) -> Function:
+        for may_be_damaged in (True, False):
+            if _cache_errors:
+                break
+            try:
+                return cast(Function, numba.njit([*signatures], cache=True, **options)(function))
+            except NumbaError:
+                raise
+            except Exception as error:
+                if not (may_be_damaged and _empty_the_cache(function, error)):
+                    logger.warning("samplerkit compiles without numba's cache: %r", error)
+                    _cache_errors.append(error)
+        return cast(Function, numba.njit([*signatures], **options)(function))
+
+    return compile_now
+
+
+def _empty_the_cache(function: Callable[..., Any], error: Exception) -> bool:
+    """Mends a damaged file. It cannot help with a full disk or a folder that is read-only."""
+    if not isinstance(error, OSError):
+        with suppress(Exception):
+            numba.njit(cache=True)(function).recompile()
+            return True
+    return False
+
+
+def inline(function: Function) -> Function:
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+@inline
+def in_token_set(table: Ids, start: int, token: int) -> bool:
+    """For a token from 0 up, and a set of `text/token_set.py` at `start` in the table."""
+    return bool(token >> 5 < table[start] and table[start + 1 + (token >> 5)] >> (token & 31) & 1)
+
+
+def _select(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return FLOAT32(types.boolean, FLOAT32, FLOAT32), emit
+
+
+def _smaller(_: Any, one: Any, other: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()] * 2)
+        minimum = builder.module.declare_intrinsic("llvm.minnum", [ir.FloatType()], kind)
+        return builder.call(minimum, arguments)
+
+    return FLOAT32(FLOAT32, FLOAT32), emit
+
+
+def _power_of_two(_: Any, exponent: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(32)
+        biased = builder.add(builder.fptosi(arguments[0], word), word(127))
+        return builder.bitcast(builder.shl(biased, word(23)), ir.FloatType())
+
+    return FLOAT32(FLOAT32), emit
+
+
+# A choice without a branch, which would keep a loop from being vectorised.
+select: Callable[[Any, Any, Any], np.float32] = intrinsic(_select)
+# For masking in place: LLVM would turn a `select` there into masked stores, six times slower.
+smaller: Callable[[Any, Any], np.float32] = intrinsic(_smaller)
+# For a whole exponent from -126 to 127.
+power_of_two: Callable[[Any], np.float32] = intrinsic(_power_of_two)

@@ -1,0 +1,1 @@
+"""Triton functions that the steps' kernels are built from."""

@@ -1,0 +1,1 @@
+"""For any device: many rows at once in plain torch, without waiting for the device."""

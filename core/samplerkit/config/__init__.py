@@ -1,0 +1,1 @@
+"""From what clients, presets and operators write to checked values under our names."""

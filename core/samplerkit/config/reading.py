@@ -1,0 +1,155 @@
+"""From fields as clients write them to a layer of settings, and from several layers to one."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from samplerkit.config.fields import Layer, check, every_setting, settings_of, settle
+from samplerkit.config.foreign_fields import LACKING
+from samplerkit.config.order import order_names, steps_named
+from samplerkit.errors import SettingsError, SettingsWarning, shown, unknown_name
+from samplerkit.steps.registry import Registry, registry
+from samplerkit.steps.reserved import UNRELATED
+
+# Fields that only stand for settings, each with a setting of the same type.
+_INDIRECT = {"dynatemp": "ignore_prompt", "do_sample": "ignore_prompt", "dynatemp_range": "top_a"}
+_STATIC_TEMPERATURE = {"dynatemp_low": 0.0, "dynatemp_high": 0.0, "dynatemp_range": 0.0}
+# An unknown field that starts like this is a misspelt setting, and not some other plugin's.
+_OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_")
+
+
+@dataclass
+class Reading:
+    layer: Layer = field(default_factory=dict)
+    unknown: list[str] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{name} has no effect: samplerkit lacks that sampler" for name in self.lacking]
+
+    def warn(self) -> None:
+        for message in self.warnings:
+            warnings.warn(message, SettingsWarning, stacklevel=3)
+
+
+def is_setting(key: object) -> bool:
+    return _normal(key) in _names(registry())
+
+
+def read(fields: Mapping[str, Any]) -> Reading:
+    """Sort the fields, and check the settings among them. A null counts as not sent."""
+    if not isinstance(fields, Mapping):
+        raise SettingsError(f"settings should be a mapping of names to values; got {shown(fields)}")
+    sent = [(_normal(key), value) for key, value in fields.items() if value is not None]
+    # A SillyTavern preset has one order per back end, and this one names the most steps.
+    if any(key == "sampler_priority" and value not in ("", []) for key, value in sent):
+        sent = [(key, value) for key, value in sent if key != "samplers"]
+    elif any(key == "samplers" for key, _ in sent):
+        sent = [(key, value) for key, value in sent if key != "sampler_priority"]
+
+    reading, sent_as, names = Reading(), dict[str, str](), _names(registry())
+    for key, value in sent:
+        if name := names.get(key):
+            value = _checked(name, key, value, reading)
+            if name in sent_as and not _same(reading.layer[name], value):
+                raise SettingsError(f"{sent_as[name]} and {key} are one setting, but they differ")
+            reading.layer[name], sent_as[name] = value, key
+        elif key in LACKING:
+            if value not in ("", "[]", []) and _as_number(value) not in LACKING[key]:
+                reading.lacking.append(key)
+        elif key not in UNRELATED:
+            reading.unknown.append(key)
+    _settle_temperature(reading.layer)
+    return reading
+
+
+def read_shared(fields: Mapping[str, Any]) -> Reading:
+    """For fields that others read too, such as a request's. Only a misspelt one is refused."""
+    reading = read(fields)
+    for name in reading.unknown:
+        if name.startswith(_OUR_PREFIXES):
+            raise SettingsError(unknown_name(name, every_setting()))
+    return reading
+
+
+def merge(*layers: Layer) -> Layer:
+    """The values that the layers add up to. A later layer wins."""
+    merged: Layer = {}
+    for layer in layers:
+        # A temperature would do nothing under an earlier layer's dynamic one.
+        mentions_dynamic = any(name.startswith("dynatemp") for name in layer)
+        if ("temperature" in layer and not mentions_dynamic) or "dynatemp_range" in layer:
+            merged = {name: merged[name] for name in merged.keys() - _STATIC_TEMPERATURE.keys()}
+        elif "dynatemp_high" in layer:
+            merged.pop("dynatemp_range", None)
+        merged.update(layer)
+    merged.pop("dynatemp", None)
+    # SillyTavern sends the bounds, and beside them a range that it derives from them.
+    if (spread := merged.pop("dynatemp_range", 0)) and not merged.get("dynatemp_high"):
+        middle = merged.get("temperature", 1.0)
+        merged["dynatemp_low"] = merged.get("dynatemp_low") or max(middle - spread, 0.0)
+        merged["dynatemp_high"] = check("dynatemp_high", middle + spread)
+    return settle(merged)
+
+
+@cache
+def _names(known: Registry) -> dict[str, str]:
+    """Each name that a field may have, and the one that it means."""
+    settings = settings_of(known.steps)
+    aliases = {alias: name for name, setting in settings.items() for alias in setting.aliases}
+    own = {name: name for name in [*settings, *_INDIRECT]}
+    return own | aliases | {"dynamic_temperature": "dynatemp"}
+
+
+def _checked(name: str, key: str, value: Any, reading: Reading) -> Any:
+    if name in _INDIRECT:
+        try:
+            return check(_INDIRECT[name], value)
+        except SettingsError as error:
+            raise SettingsError(str(error).replace(_INDIRECT[name], key, 1)) from None
+    if name == "mirostat_mode" and _as_number(value) == 1:
+        reading.lacking.append(f"{key} 1")
+        return 0
+    if name == "order" != key:
+        # Another program's order may name any step of that program.
+        try:
+            names = order_names(value)
+        except ValueError as error:
+            raise SettingsError(f"{key} {error}; got {shown(value)}") from None
+        value = [step for step in names if steps_named(step) is not None]
+        if names and not value:
+            raise SettingsError(f"{key} names no step that samplerkit knows; got {shown(names)}")
+        if len(value) < len(names):
+            reading.lacking.append(f"a step in {key}")
+    return check(name, value, key)
+
+
+def _settle_temperature(layer: Layer) -> None:
+    if not layer.pop("do_sample", True):
+        layer.update(temperature=0.0, dynatemp=False)
+    # Presets keep the bounds while their switch is off.
+    if not layer.get("dynatemp", True):
+        layer.update(_STATIC_TEMPERATURE)
+        layer.pop("dynatemp_exponent", None)
+
+
+def _normal(key: object) -> str:
+    return key.strip().lower() if isinstance(key, str) else shown(key)
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, abs_tol=1e-9)
+    both_invalid = isinstance(one, SettingsError) and isinstance(other, SettingsError)
+    return both_invalid or bool(one == other)
+
+
+def _as_number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None

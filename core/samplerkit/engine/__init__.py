@@ -1,0 +1,28 @@
+"""The kit for an engine's front end. docs/engine-kit.md describes it. It imports no torch."""
+
+from samplerkit.backends.randomness import draw_seed
+from samplerkit.config.defaults import load_defaults
+from samplerkit.config.reading import is_setting
+from samplerkit.engine.admission import admit
+from samplerkit.engine.capabilities import Capabilities
+from samplerkit.engine.native import NEUTRAL, Native
+from samplerkit.engine.plan import Plan
+from samplerkit.engine.request import Request
+from samplerkit.runtime.history import TokenBuffer
+from samplerkit.text.vocabulary import Vocabulary
+from samplerkit.versions import within
+
+__all__ = [
+    "NEUTRAL",
+    "Capabilities",
+    "Native",
+    "Plan",
+    "Request",
+    "TokenBuffer",
+    "Vocabulary",
+    "admit",
+    "draw_seed",
+    "is_setting",
+    "load_defaults",
+    "within",
+]

@@ -1,0 +1,70 @@
+"""For the commands of a plugin that can run a model: their settings, and what they show.
+
+`--help` imports this module, so each function imports torch only when it runs.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from samplerkit.errors import SettingsError, shown, unknown_name
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from samplerkit.settings import Settings
+
+__all__ = ["read_settings", "show_demo", "show_steps"]
+
+
+def read_settings(preset: str | None, assignments: list[str] | None) -> Settings:
+    """From the options --preset and --set."""
+    from samplerkit.config.defaults import load_defaults
+    from samplerkit.config.fields import every_setting
+    from samplerkit.config.reading import is_setting
+    from samplerkit.settings import from_checked
+
+    fields = {}
+    for assignment in assignments or ():
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise SettingsError(f"--set takes NAME=VALUE; got {shown(assignment)}")
+        # A request body may hold other fields, such as max_tokens. Here they would do nothing.
+        if not is_setting(name):
+            raise SettingsError(unknown_name(name, every_setting()))
+        fields[name] = _json_or_text(value)
+    with warnings.catch_warnings(record=True) as caught:
+        settings = from_checked(load_defaults({**fields, "preset": preset}))
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
+    return settings
+
+
+def show_steps(
+    logits: Tensor, ids: list[int], settings: Settings, tokenizer: Any, ends: list[int], top: int
+) -> None:
+    from rich.console import Console
+
+    from samplerkit.explain.explanation import Explanation
+    from samplerkit.explain.report import report
+
+    console = Console()
+    console.print(report(Explanation(logits, ids, settings, tokenizer, ends), top, console.width))
+
+
+def show_demo(generate: Callable[[Settings, Any], None], prompt: list[int], tokenizer: Any) -> None:
+    """`generate(settings, streamer)` continues the prompt."""
+    from samplerkit.explain.side_by_side import compare
+
+    compare(generate, prompt, tokenizer)
+
+
+def _json_or_text(value: str) -> Any:
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return value

@@ -1,0 +1,96 @@
+"""What each step did to the next token's candidates, as facts for `report` to lay out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from samplerkit.runtime.chain import Chain
+from samplerkit.runtime.trace import dry_matches, trace
+from samplerkit.settings import Settings
+from samplerkit.steps import Step
+from samplerkit.text.vocabulary import Vocabulary
+
+PARTIAL = "\ufffd"  # What part of a character decodes to.
+LONGEST_CHARACTER = 4  # Tokens.
+
+
+@dataclass(frozen=True)
+class Stage:
+    step: Step
+    before: torch.Tensor
+    after: torch.Tensor
+
+    @cached_property
+    def removed(self) -> torch.Tensor:
+        return self.before.isfinite() & ~self.after.isfinite()
+
+
+@dataclass(frozen=True)
+class Match:
+    """DRY lowered `token` by `penalty`, since it followed `history[start:end]` before."""
+
+    token: int
+    penalty: float
+    start: int
+    end: int
+
+
+class Explanation:
+    def __init__(
+        self,
+        logits: torch.Tensor,
+        history: list[int],
+        settings: Settings,
+        tokenizer: Any,
+        end_ids: list[int],
+    ):
+        self.history, self.settings, self.tokenizer = history, settings, tokenizer
+        # Without a seed XTC may or may not fire, and there is only something to show if it does.
+        self.forces_xtc = settings.seed is None and 0 < settings.xtc_probability < 1
+        if self.forces_xtc:
+            settings = settings.model_copy(update={"xtc_probability": 1.0})
+        self._chain = Chain(settings, tokenizer, prompt_length=len(history), end_ids=end_ids)
+        rows = [logits, *(row for _, row in trace(logits, history, self._chain))]
+        self.stages = list(map(Stage, self._chain.steps, rows, rows[1:]))
+        # The model's first, then after each step.
+        self.probabilities = [row.double().softmax(0) for row in rows]
+        self.live = [row.isfinite() for row in rows]
+
+    def text_of(self, token: int) -> str:
+        """Empty for a row that only pads the vocabulary, and for part of a character."""
+        texts = Vocabulary.of(self.tokenizer).texts
+        return texts[token] if token < len(texts) and PARTIAL not in texts[token] else ""
+
+    def text_between(self, start: int, end: int) -> str:
+        """Decoded after its neighbours, which keeps a leading space and a split character."""
+        lead = max(start - LONGEST_CHARACTER, 0)
+        before, whole = (self.tokenizer.decode(self.history[lead:at]) for at in (start, end))
+        return str(whole[len(before.rstrip(PARTIAL)) :])
+
+    def candidates(self, count: int) -> list[int]:
+        """The model's likeliest tokens and the chain's, by turns, in the model's order."""
+        first, last = self.probabilities[0], self.probabilities[-1]
+        count = min(count, len(first))
+        pairs = zip(
+            last.topk(count).indices.tolist(), first.topk(count).indices.tolist(), strict=True
+        )
+        tokens = [t for kept, top in pairs for t in ([kept, top] if self.live[-1][kept] else [top])]
+        return sorted(list(dict.fromkeys(tokens))[:count], key=lambda token: -first[token])
+
+    def removed_by(self, token: int) -> str | None:
+        return next((stage.step.name for stage in self.stages if stage.removed[token]), None)
+
+    def matches(self) -> list[Match]:
+        """DRY's penalties on tokens that were still live, the likeliest token first."""
+        stage = next((stage for stage in self.stages if stage.step.name == "dry"), None)
+        if stage is None:
+            return []
+        found = dry_matches(self.history, self._chain, len(stage.before))
+        matches = [
+            Match(token, float(stage.before[token] - stage.after[token]), end - length, end)
+            for token, (length, end) in found.items()
+            if stage.before[token].isfinite()
+        ]
+        return sorted(matches, key=lambda match: -stage.before[match.token])

@@ -1,0 +1,1 @@
+"""A request's chain, and the ways of running chains on logits."""

@@ -1,0 +1,150 @@
+"""One request's sampler chain."""
+
+from __future__ import annotations
+
+import json
+import logging
+import secrets
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from samplerkit.arrays import Ids
+from samplerkit.backends.randomness import key_of, private_seed
+from samplerkit.config.fields import every_setting
+from samplerkit.errors import StepError
+from samplerkit.runtime.history import HistoryReader
+from samplerkit.runtime.state import StepState
+from samplerkit.settings import Settings
+from samplerkit.steps import Step, ThresholdCut, active_steps
+from samplerkit.steps.registry import registry
+from samplerkit.text.token_set import LARGEST_VOCABULARY
+from samplerkit.text.vocabulary import Tokens, Vocabulary
+
+logger = logging.getLogger("samplerkit")
+
+
+class Chain:
+    """The settings, tables, random key and state of one request.
+
+    `prompt_length` is the number of prompt tokens in the history. `end_ids` are tokens that stop
+    generation: like special tokens, DRY never penalises them and XTC never masks them.
+    """
+
+    # For each position of the prompt, whether it came as an embedding. None if none did.
+    embedded: NDArray[np.bool_] | None = None
+    # Set if another package's step has raised. The chain then only ends its request.
+    error: StepError | None = None
+
+    def __init__(
+        self,
+        settings: Settings | Mapping[str, Any],
+        tokenizer: Any = None,
+        prompt_length: int = 0,
+        end_ids: Iterable[int] = (),
+        *,
+        vocab_size: int = LARGEST_VOCABULARY,
+    ) -> None:
+        self.settings = Settings.parse(settings)
+        self.steps = active_steps(self.settings)
+        # Reading a tokenizer takes a moment, which most steps can do without.
+        tabled = [step for step in self.steps if type(step).make_table is not Step.make_table]
+        vocabulary = Vocabulary.of(tokenizer) if tabled and tokenizer is not None else None
+        self.end_ids = tuple(sorted(set(map(int, end_ids))))
+        tokens = Tokens(vocabulary, self.end_ids, vocab_size)
+        self.tables: dict[str, Ids] = {}
+        for step in tabled:
+            step.check(self.settings, has_tokenizer=tokenizer is not None)
+            if (table := step.make_table(self.settings, tokens)) is not None:
+                self.tables[step.name] = table
+        seed = self.settings.seed
+        self._start(private_seed() if seed is None else seed, prompt_length)
+
+    def _start(self, seed: int, prompt_length: int) -> None:
+        if prompt_length < 0:
+            raise ValueError(f"prompt_length should not be negative; got {prompt_length}")
+        # Identifies the request when it returns after preemption.
+        self.id = secrets.token_hex(12)
+        self.seed, self.key, self.prompt_length = seed, key_of(seed), int(prompt_length)
+        cuts = (step for step in self.steps if isinstance(step, ThresholdCut))
+        self.thresholds = {cut.name: cut.thresholds(self.settings) for cut in cuts}
+        self.stateful = any(step.stateful for step in self.steps)
+        self.reads_history = self.stateful or any(step.reads_history for step in self.steps)
+        self.reader = HistoryReader()
+        self.state = StepState()
+        # Its record for a device, with the fused kernel and without.
+        self.records: dict[bool, Ids] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Steps go by name, since a copy must run the registered ones."""
+        return vars(self) | {"steps": [step.name for step in self.steps], "records": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        steps = tuple(registry().by_name[name] for name in state["steps"])
+        vars(self).update(state, steps=steps)
+
+    def fork(self, prompt_length: int | None = None) -> Chain:
+        """A chain for another request, with the same settings, tables and key."""
+        chain = Chain.__new__(Chain)
+        chain.settings, chain.tables, chain.end_ids = self.settings, self.tables, self.end_ids
+        chain.steps = active_steps(self.settings)
+        chain._start(self.seed, self.prompt_length if prompt_length is None else prompt_length)
+        return chain
+
+    def fail(self, what: str, cause: Exception) -> None:
+        self.error = StepError(f"{what} failed: {type(cause).__name__}: {cause}")
+        logger.error("samplerkit ends a request, because %s", self.error, exc_info=cause)
+        self.steps, self.records = (), {}
+
+    def export(self) -> dict[str, Any]:
+        """Plain data from which a process without the tokenizer can `restore` a fresh chain."""
+        in_tables = {name for name, setting in every_setting().items() if setting.in_table}
+        return {
+            "id": self.id,
+            "settings": self.settings.model_dump_json(exclude=in_tables, exclude_defaults=True),
+            "tables": {name: table.tobytes() for name, table in self.tables.items()},
+            "seed": str(self.seed),
+            "prompt_length": self.prompt_length,
+            "end_ids": [token for token in self.end_ids if 0 <= token < LARGEST_VOCABULARY],
+            "embedded": (b"" if self.embedded is None else self.embedded.tobytes()),
+        }
+
+    @staticmethod
+    def restore(data: Mapping[str, Any], copy: int = 0) -> Chain:
+        """Each `copy` of a request, as for n > 1, has the next seed. This runs inside an engine's
+        step, so where a step is missing or raises, the chain fails and nothing is raised.
+        """
+        chain = Chain.__new__(Chain)
+        chain.tables = {name: _shared_table(table) for name, table in data["tables"].items()}
+        chain.end_ids = tuple(data["end_ids"])
+        if data["embedded"]:
+            chain.embedded = np.frombuffer(data["embedded"], bool).copy()
+        seed = int(data["seed"]) + copy
+        try:
+            chain.settings, chain.steps = _shared_settings(data["settings"])
+            chain._start(seed, data["prompt_length"])
+        except Exception as error:
+            chain.settings = Settings()
+            chain.fail("setting up its steps in a worker", error)
+            chain._start(seed, data["prompt_length"])
+        chain.id = Chain.id_of(data, copy)
+        return chain
+
+    @staticmethod
+    def id_of(data: Mapping[str, Any], copy: int = 0) -> str:
+        return f"{data['id']}/{copy}"
+
+
+@lru_cache(maxsize=128)
+def _shared_settings(text: str) -> tuple[Settings, tuple[Step, ...]]:
+    settings = Settings(**json.loads(text))
+    return settings, active_steps(settings)
+
+
+@lru_cache(maxsize=128)
+def _shared_table(data: bytes) -> Ids:
+    """Requests with equal tables get one array, which a device then holds once."""
+    return np.frombuffer(data, np.int32).copy()

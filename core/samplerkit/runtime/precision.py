@@ -1,0 +1,27 @@
+"""Steps work in float32, whatever the logits' type and layout."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from samplerkit.backends.plain.transfer import copy_into
+
+
+@contextmanager
+def as_float32(logits: Tensor) -> Iterator[Tensor]:
+    """Contiguous float32 logits to edit. The edits land in `logits`."""
+    with torch.inference_mode():
+        if logits.dtype is torch.float32 and logits.is_contiguous():
+            yield logits
+            return
+        work = logits.to(torch.float32, memory_format=torch.contiguous_format, copy=True).detach()
+        yield work
+        if logits.dtype is torch.float64:
+            work = logits.where(work == logits.float(), work)
+        elif logits.dtype is not torch.float32:
+            # A live token must not overflow into a masked one.
+            largest = torch.finfo(logits.dtype).max
+            work = work.clamp(-largest, largest).where(work.isfinite(), work)
+        copy_into(logits, work)

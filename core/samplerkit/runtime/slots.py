@@ -1,0 +1,75 @@
+"""Sampling for an engine that keeps each request's tokens in a numbered, reused slot."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from samplerkit.arrays import Ids
+from samplerkit.runtime.chain import Chain
+
+State = TypeVar("State")
+
+
+class StepRows(NamedTuple):
+    """One step's rows. With speculative decoding a request has one more for each draft token."""
+
+    # The slots in this step, on the host. The rest are per row, on the device.
+    present: Ids
+    slots: Tensor
+    # The position and id of the token that was fed to the model, and its number among the drafts.
+    positions: Tensor
+    input_ids: Tensor
+    draft_numbers: Tensor
+
+
+class Slots(ABC, Generic[State]):
+    """`tokens` [slots, length] and `lengths` [slots] are the engine's own, and are only read."""
+
+    def __init__(self, tokens: Tensor, lengths: Tensor, most_saved: int) -> None:
+        self._tokens, self._lengths = tokens, lengths
+        self.chains: list[Chain | None] = [None] * len(tokens)
+        self.in_use = np.zeros(len(tokens), bool)
+        self._stateful_slots: dict[str, int] = {}
+        # No engine says whether a request that lost its slot is done or will return.
+        self._saved: OrderedDict[str, State] = OrderedDict()
+        self._most_saved = most_saved
+
+    def assign(self, slot: int, chain: Chain | None) -> None:
+        """Call while the slot still holds the previous request's tokens."""
+        self._release(slot)
+        if chain is None:
+            return
+        if chain.id in self._stateful_slots:
+            self._release(self._stateful_slots[chain.id])
+        self.chains[slot], self.in_use[slot] = chain, True
+        if chain.stateful:
+            self._stateful_slots[chain.id] = slot
+            self._load_state(slot, chain, self._saved.pop(chain.id, None))
+
+    def apply(self, logits: Tensor, rows: StepRows) -> None:
+        if self.in_use[rows.present].any():
+            self._apply(logits, rows)
+
+    def _release(self, slot: int) -> None:
+        if (chain := self.chains[slot]) is None:
+            return
+        if chain.stateful:
+            del self._stateful_slots[chain.id]
+            self._saved[chain.id] = self._save_state(slot, chain)
+            if len(self._saved) > self._most_saved:
+                self._saved.popitem(last=False)
+        self.chains[slot], self.in_use[slot] = None, False
+
+    @abstractmethod
+    def _apply(self, logits: Tensor, rows: StepRows) -> None: ...
+
+    @abstractmethod
+    def _save_state(self, slot: int, chain: Chain) -> State: ...
+
+    @abstractmethod
+    def _load_state(self, slot: int, chain: Chain, state: State | None) -> None: ...

@@ -1,0 +1,3 @@
+from samplerkit.testing.step import check_step
+
+__all__ = ["check_step"]

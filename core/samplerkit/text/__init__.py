@@ -1,0 +1,1 @@
+"""A tokenizer's vocabulary, and the tables that kernels read in its place."""

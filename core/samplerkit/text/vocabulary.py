@@ -1,0 +1,125 @@
+"""A tokenizer's tokens as text, indexed for finding breakers."""
+
+import logging
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplerkit.arrays import Ids
+from samplerkit.text.token_set import LARGEST_VOCABULARY
+
+
+class Vocabulary:
+    """`texts[id]` is what the token adds to a text; `encode` adds no special tokens."""
+
+    def __init__(
+        self,
+        texts: Sequence[str],
+        special_ids: Iterable[int],
+        encode: Callable[[str], Sequence[int]],
+    ) -> None:
+        self.texts = texts
+        self.special_ids = np.array(sorted(set(special_ids)), np.int64)
+        self._encode = encode
+
+        self._characters = _code_points("".join(texts))
+        self._owners = np.repeat(np.arange(len(texts), dtype=np.int32), [len(t) for t in texts])
+        self._places = np.argsort(self._characters, kind="stable").astype(np.int32)
+        self._sorted_characters = self._characters[self._places]
+
+        # In this order, the tokens that share an ending are one run.
+        ranked = sorted(range(len(texts)), key=lambda token: texts[token][::-1])
+        self.by_ending = np.array(ranked, np.int32)
+        self.rank = np.argsort(self.by_ending).astype(np.int32)
+
+    @staticmethod
+    def of(tokenizer: Any) -> "Vocabulary":
+        if isinstance(tokenizer, Vocabulary):
+            return tokenizer
+        return _from_hugging_face(tokenizer, len(tokenizer))
+
+    @staticmethod
+    def if_readable(tokenizer: Any) -> "Vocabulary | None":
+        """For a server, which has to start whatever its tokenizer."""
+        try:
+            return None if tokenizer is None else Vocabulary.of(tokenizer)
+        except Exception:
+            message = "samplerkit cannot read this tokenizer, so DRY has no text breakers"
+            logging.getLogger("samplerkit").exception(message)
+            return None
+
+    def containing(self, text: str) -> Ids:
+        """The tokens whose text contains `text`, maybe more than once each."""
+        wanted = _code_points(text)
+        first = self._sorted_characters.searchsorted(wanted, "left")
+        last = self._sorted_characters.searchsorted(wanted, "right")
+        rarest = int((last - first).argmin())
+        starts = self._places[first[rarest] : last[rarest]] - rarest
+        starts = starts[(starts >= 0) & (starts <= len(self._characters) - len(text))]
+        starts = starts[self._owners[starts] == self._owners[starts + len(text) - 1]]
+        for offset, character in enumerate(wanted):
+            if not len(starts):
+                break
+            starts = starts[self._characters[starts + offset] == character]
+        tokens: Ids = self._owners[starts]
+        return tokens
+
+    def ending_with(self, text: str) -> range:
+        """The ranks of the tokens whose text ends with `text`."""
+
+        def backwards(token: Any) -> str:
+            return self.texts[int(token)][::-1]
+
+        first = bisect_left(self.by_ending, text[::-1], key=backwards)
+        end = bisect_left(self.by_ending, text[::-1] + "\U0010ffff", first, key=backwards)
+        return range(first, end)
+
+    def encode_mid_line(self, text: str) -> list[int]:
+        """The tokens of `text` in the middle of a line."""
+        tokens = list(self._encode(text))
+        if tokens and self.texts[tokens[0]].startswith(" ") and not text.startswith(" "):
+            # SentencePiece puts a space before a whole text, but not after a line break.
+            lead, both = list(self._encode("\n")), list(self._encode("\n" + text))
+            if both[: len(lead)] == lead:
+                return both[len(lead) :]
+        return tokens
+
+
+class Tokens(NamedTuple):
+    """What one request's steps can know of the tokens."""
+
+    vocabulary: Vocabulary | None
+    end_ids: tuple[int, ...]
+    vocab_size: int = LARGEST_VOCABULARY
+
+    def special_ids(self) -> tuple[int, ...]:
+        flagged = () if self.vocabulary is None else self.vocabulary.special_ids.tolist()
+        return (*flagged, *self.end_ids)
+
+
+def _code_points(text: str) -> Ids:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.int32)
+
+
+@lru_cache(maxsize=8)
+def _from_hugging_face(tokenizer: Any, size: int) -> Vocabulary:
+    """The size is part of the key, so that adding tokens makes a new table."""
+
+    def encode(text: str) -> list[int]:
+        return list(tokenizer.encode(text, add_special_tokens=False))
+
+    def decode(batch: list[list[int]]) -> list[str]:
+        if backend := getattr(tokenizer, "backend_tokenizer", None):
+            return list(backend.decode_batch(batch, skip_special_tokens=False))
+        return [tokenizer.decode(tokens, skip_special_tokens=False) for tokens in batch]
+
+    # Decoded alone, a SentencePiece token loses its leading space.
+    anchor = encode("a")[-1:]
+    lead = decode([anchor])[0]
+    texts = [text.removeprefix(lead) for text in decode([[*anchor, i] for i in range(size)])]
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    special = [*tokenizer.all_special_ids, *(i for i, token in added.items() if token.special)]
+    return Vocabulary(texts, special, encode)

@@ -1,0 +1,58 @@
+"""What TensorRT-LLM applies itself, and its modes in which a chain cannot take effect."""
+
+from dataclasses import replace
+from typing import Any
+
+from samplerkit.engine import Capabilities, Native, within
+from samplerkit_patches.trtllm.executor import samples_in_forward
+
+BEAMS = "beam search (use_beam_search, num_beams)"
+# All that the engine has a field for. Before 1.3 its default sampler ignored some of them.
+DECLARED = Native(after=("penalties", "temperature", "top_k", "top_p", "min_p"))
+# What it can take over from a chain. Its frequency and presence penalties count the prompt too.
+EXACT = Native(
+    after=("temperature", "top_k", "top_p"),
+    limits={"temperature": (0.01, 100), "top_k": (0, 1024), "top_p": (1e-6, 1)},
+)
+
+
+def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
+    """For a request with these other arguments of `SamplingParams`."""
+    from tensorrt_llm import __version__ as version
+
+    speculation = getattr(llm.args, "speculative_config", None)
+    speculation = speculation if hasattr(speculation, "spec_dec_mode") else None
+    beam_search = bool(fields.get("use_beam_search"))
+    no_processor = beam_search or samples_in_forward(speculation)
+    beams = beam_search and (fields.get("best_of") or fields.get("n") or 1) != 1
+    return replace(
+        # Only the worker knows whether overlap stays on: some kinds of speculation turn it off.
+        in_mode(beams, speculation, overlap=False),
+        # Earlier samplers dropped the temperature or top-k, depending on which fields were set.
+        native=EXACT if _is_at_least(version, "1.2.0rc2") else Native(),
+        native_alone=DECLARED if no_processor or _is_at_least(version, "1.3.0") else None,
+        # It bans them after the chain, and a row with no token left can fail every request.
+        no_masks="bad and bad_token_ids"
+        if fields.get("bad") or fields.get("bad_token_ids")
+        else None,
+        tokenizer=llm.tokenizer,
+    )
+
+
+def in_mode(beams: bool, speculation: Any, overlap: bool) -> Capabilities:
+    if beams or speculation is None:
+        return Capabilities(no_chain=BEAMS if beams else None)
+    if samples_in_forward(speculation):
+        reason = "one-model speculation chooses tokens before any logits processor runs"
+    elif any(getattr(speculation, name, None) for name in ("eagle_choices", "use_dynamic_tree")):
+        reason = "a processor cannot tell the history of each draft in a tree"
+    elif overlap:
+        reason = "a processor sees the right drafts only with disable_overlap_scheduler=True"
+    else:
+        return Capabilities(no_state="speculative_config")
+    return Capabilities(no_chain=f"this speculative_config: {reason}")
+
+
+def _is_at_least(version: str, release: str) -> bool:
+    """False for a number that says nothing, which lies within every range."""
+    return not within(version, f"<{release}") and within(version, f">={release}")

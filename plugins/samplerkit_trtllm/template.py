@@ -1,0 +1,40 @@
+"""What both processors are made of: plain data from which any rank can make a request's chain."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+from samplerkit import Chain, Settings
+from samplerkit.engine import Capabilities, admit
+from samplerkit_patches.environment import apply_unless_chosen
+
+
+class ChainTemplate:
+    def __init__(
+        self, settings: Settings | Mapping[str, Any], tokenizer: Any, end_ids: Iterable[int]
+    ) -> None:
+        if type(tokenizer).__module__.partition(".")[0] == "tensorrt_llm":
+            tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # The engine's own wrapper.
+        known = [getattr(tokenizer, "eos_token_id", None), *end_ids]
+        self.end_ids = tuple(dict.fromkeys(end for end in known if end is not None and end >= 0))
+        plan = admit(Settings.parse(settings), {}, Capabilities(tokenizer=tokenizer))
+        self.seeded = plan.settings.seed is not None
+        chain = plan.start(end_ids=self.end_ids)
+        self._stateful, self._exported = chain.stateful, chain.export()
+        self.min_tokens = 0
+
+    def check(self, mode: Capabilities) -> None:
+        """For a worker, which asks at each step and is the first to know the engine's mode."""
+        if mode.no_chain or (mode.no_state and self._stateful):
+            admit(self.chain(0, 0).settings, {}, mode)
+
+    def chain(self, request_id: int, prompt_length: int) -> Chain:
+        """Unseeded requests differ by their ids, on which all ranks agree."""
+        data = self._exported | {"prompt_length": prompt_length}
+        return Chain.restore(data, 0 if self.seeded else request_id)
+
+
+@cache
+def apply_patches() -> None:
+    """Only once, so that a later `revert` holds."""
+    apply_unless_chosen("trtllm")

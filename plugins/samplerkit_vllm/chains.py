@@ -1,0 +1,66 @@
+"""A chain travels to the workers in its request's `extra_args`, as plain data.
+
+So workers need no tokenizer and draw no entropy, and every rank makes the same choices.
+"""
+
+import logging
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+from weakref import WeakSet
+
+from samplerkit import Chain, SettingsError
+from samplerkit.engine import is_setting
+
+KEY = "samplerkit_chain"
+# The chains in this worker that can fail: those with another package's step.
+fallible: WeakSet[Chain] = WeakSet()
+
+
+def refuse_reserved(fields: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    for name in fields or ():
+        if str(name).startswith("samplerkit_"):
+            raise SettingsError(f"{name[:64]} is reserved")
+    return fields or {}
+
+
+def put(params: Any, chain: Chain) -> None:
+    _put(params, chain.export() | {"child": 0})
+
+
+def number_child(params: Any, index: int) -> None:
+    _put(params, params.extra_args[KEY] | {"child": index})
+
+
+def has_chain(params: Any) -> bool:
+    data = (params.extra_args or {}).get(KEY)
+    # JSON has no bytes, so no client can forge one.
+    return isinstance(data, dict) and isinstance(data.get("embedded"), bytes)
+
+
+def id_of(params: Any) -> str:
+    if params is None or not has_chain(params):
+        return ""
+    return Chain.id_of(params.extra_args[KEY], params.extra_args[KEY]["child"])
+
+
+def chain_of(params: Any) -> Chain | None:
+    if not has_chain(params):
+        if any(map(is_setting, params.extra_args or ())):
+            _report_missed_admission()
+        return None
+    chain = Chain.restore(params.extra_args[KEY], params.extra_args[KEY]["child"])
+    if chain.error or not all(step.is_builtin for step in chain.steps):
+        fallible.add(chain)
+    return chain
+
+
+@cache
+def _report_missed_admission() -> None:
+    message = "samplerkit's settings have no effect without the engine's Python front end"
+    logging.getLogger("vllm.samplerkit").error(message)
+
+
+def _put(params: Any, data: dict[str, Any]) -> None:
+    # A new dict, because copies of the parameters share the old one.
+    params.extra_args = {**(params.extra_args or {}), KEY: data}
