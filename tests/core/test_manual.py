@@ -2,16 +2,12 @@
 
 import json
 import re
-import shutil
-import subprocess
-import sys
-import textwrap
 
 import pytest
-from samplerkit.foreign_fields import ALIASES
 
 from samplerkit import Settings
-from samplerkit.steps import STEPS
+from samplerkit.config.fields import every_setting
+from samplerkit.steps.registry import registry
 from tests.support.environment import ROOT
 from tests.support.manual import blocks
 
@@ -25,43 +21,30 @@ def test_the_reference_has_every_setting_with_its_default():
 
 
 def test_the_reference_has_the_steps_in_order_with_their_settings():
-    rows = re.findall(r"^\| `(\w+)` \| (`\w+=.*?) \|", REFERENCE, re.MULTILINE)
-    documented = [(step, tuple(re.findall(r"(\w+)=", fields))) for step, fields in rows]
-    assert documented == [(step.name, step.fields) for step in STEPS]
+    rows = re.findall(r"^\| (\d+) \| `(\w+)` \| (`\w+=.*?) \|", REFERENCE, re.MULTILINE)
+    documented = [(int(at), step, tuple(re.findall(r"(\w+)=", it))) for at, step, it in rows]
+    assert documented == [(step.place, step.name, step.fields) for step in registry().steps]
 
 
 def test_the_reference_has_every_alias():
     section = REFERENCE.partition("## What clients send")[2]
     rows = re.findall(r"^\| `(\w+)` \| (.*) \|$", section, re.MULTILINE)
     documented = {alias: name for name, others in rows for alias in re.findall(r"\w+", others)}
-    assert documented | {"dynamic_temperature": "dynatemp"} == ALIASES
+    assert documented == {
+        alias: name for name, it in every_setting().items() for alias in it.aliases
+    }
 
 
-def test_the_references_example_holds():
-    (example,) = blocks("docs/settings.md", "python")
+@pytest.mark.parametrize("page", ["docs/settings.md", "docs/engine-kit.md"])
+def test_the_example_holds(page):
+    (example,) = blocks(page, "python")
     assert "assert" in example
     exec(example, {})
 
 
-def test_a_step_added_as_the_manual_says_runs_on_every_path(tmp_path):
-    package = shutil.copytree(ROOT / "core/samplerkit", tmp_path / "samplerkit")
+def test_the_manuals_step_is_the_example_that_is_tested():
     (step,) = blocks("docs/architecture.md", "python")
-    (package / "steps/max_gap.py").write_text(textwrap.dedent(step))
-    for name, old, new in [
-        ("settings.py", "    top_k:", "    max_gap: values.NonNegative = 0.0\n    top_k:"),
-        ("steps/__init__.py", "    TopK(),", "    MaxGap(),\n    TopK(),"),
-        ("steps/__init__.py", "\nif TYPE", "from samplerkit.steps.max_gap import MaxGap\nif TYPE"),
-    ]:
-        (package / name).write_text((package / name).read_text().replace(old, new))
-    code = f"""
-        import sys; sys.path.append({str(ROOT)!r})
-        from tests.core import paths
-        settings = dict(temperature=2, max_gap=1, min_p=0.01)
-        for run in (paths.apply, paths.plain_torch, paths.triton):
-            print(paths.run_row(run, settings, [4, 2, 0]).tolist())
-    """
-    printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], cwd=tmp_path)
-    assert printed.decode().splitlines() == ["[2.0, 1.0, -inf]"] * 3
+    assert (ROOT / "examples/custom_step/samplerkit_p_less.py").read_text().endswith(step)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

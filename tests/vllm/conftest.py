@@ -1,11 +1,20 @@
 import pytest
 
-from tests.support import vllm_engine
+from tests.support import extra_steps, vllm_engine
+from tests.support.environment import ROOT
 
 
 @pytest.fixture(scope="session")
-def server():
-    with vllm_engine.serve() as url:
+def site(tmp_path_factory):
+    """A folder in which other packages' steps are installed."""
+    folder = extra_steps.install_example(tmp_path_factory.mktemp("site"))
+    extra_steps.declare(folder, extra_steps.__name__)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(site):
+    with vllm_engine.serve({"PYTHONPATH": f"{site}:{ROOT}"}) as url:
         yield url
 
 

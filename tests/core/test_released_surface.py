@@ -1,0 +1,54 @@
+"""A program or a file made for the released samplerkit still works."""
+
+import base64
+import json
+import pickle
+
+import pytest
+
+from samplerkit import Settings, serving, steps
+from tests.release.surface import STORED, surface
+from tests.support.environment import CASES
+
+RELEASED = json.loads((CASES / "released.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def now():
+    return surface()
+
+
+@pytest.mark.parametrize("name", RELEASED["signatures"])
+def test_a_name_takes_its_arguments_and_new_ones_are_optional(now, name):
+    old, new = RELEASED["signatures"][name], now["signatures"][name]
+    by_position = [parameter for parameter in old if not parameter.startswith("*")]
+    assert new[: len(by_position)] == by_position
+    assert set(old) <= set(new)
+    assert all(parameter.endswith("=") for parameter in set(new) - set(old))
+
+
+@pytest.mark.parametrize("part", ["flags", "patches"])
+def test_no_name_has_gone(now, part):
+    assert set(RELEASED[part]) <= set(now[part])
+
+
+def test_settings_and_presets_mean_what_they_did(now):
+    assert RELEASED["defaults"].items() <= now["defaults"].items()
+    assert now["presets"] == RELEASED["presets"]
+
+
+def test_a_stored_pickle_opens_whole():
+    settings = pickle.loads(base64.b64decode(RELEASED["pickle"]))
+    assert settings == Settings(**STORED)
+    assert settings.model_dump() == Settings(**STORED).model_dump()
+    assert [step.name for step in steps.active_steps(settings)] == ["dry"]
+
+
+def test_a_seed_gives_the_tokens_that_it_did(now):
+    assert now["seeded"] == RELEASED["seeded"]
+
+
+def test_the_names_that_inner_modules_exported():
+    settings = serving.resolve(serving.load_defaults("no-loops"), serving.pick({"temp": 2}))
+    assert [step.name for step in steps.active_steps(settings)] == ["dry", "temperature"]
+    assert tuple(step.name for step in steps.STEPS) == steps.STEP_NAMES
