@@ -1,13 +1,14 @@
-"""The engine's DRY op reads a view of the token buffer that is cut when the batch changes.
+"""The engine's DRY op reads a slice of the token buffer that is renewed only if the batch changes.
 
-Under async scheduling a wider view would end in -1, as the real ids only go into lists.
+A longer slice is not enough: under async scheduling the real ids go into each request's list, and
+the buffer keeps -1. On a copy without the fault, this patch writes what is there already.
 """
 
 from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
-from samplerkit_patches import AlreadyFixed, Patch, Wrap
+from samplerkit_patches import Patch, Wrap
 from samplerkit_patches.structure import expect_source
 
 
@@ -30,8 +31,6 @@ def _before_placeholders(ids: list[int]) -> int:
 
 def plan(module: ModuleType) -> list[Wrap]:
     batch = module.InputBatch
-    if hasattr(batch, "refresh_dry_token_history"):
-        raise AlreadyFixed("this copy refreshes the history itself")
     expect_source(batch._make_sampling_metadata, "self._get_token_history_cpu_views(num_reqs)")
     expect_source(batch.add_request, "self.dry_reqs.add(req_id)")
     # The runner calls this just before it samples, under sync scheduling too.

@@ -5,7 +5,6 @@ from typing import Any
 
 from samplerkit_patches import AlreadyFixed, Patch, Wrap
 from samplerkit_patches.exllamav2 import SAMPLER
-from samplerkit_patches.structure import source_of
 
 
 def keep_dry(wrapped: Any, settings: Any, args: Any, kwargs: Any) -> Any:
@@ -16,8 +15,9 @@ def keep_dry(wrapped: Any, settings: Any, args: Any, kwargs: Any) -> Any:
 
 def plan(module: ModuleType) -> list[Wrap]:
     settings = module.ExLlamaV2Sampler.Settings
-    if "c.dry_base = self.dry_allowed_length" not in source_of(settings.greedy_clone):
-        raise AlreadyFixed("its greedy_clone does not mix up DRY's fields")
+    clone = settings(dry_base=1.5, dry_allowed_length=3, dry_range=64).greedy_clone()
+    if (clone.dry_base, clone.dry_range) == (1.5, 64):
+        raise AlreadyFixed("its greedy_clone keeps dry_base and dry_range")
     return [Wrap(settings, "greedy_clone", keep_dry)]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import wrapt
 
-from samplerkit_patches import AlreadyFixed, Patch, Wrap
+from samplerkit_patches import Patch, Wrap
 from samplerkit_patches.exllamav2 import ISSUES, SAMPLER
-from samplerkit_patches.structure import expect_parameters, expect_source, source_of
+from samplerkit_patches.structure import expect_parameters, expect_source
 
 
 class _Breakers:
@@ -19,7 +19,7 @@ class _Breakers:
 
 
 class _SettingsWithBreakers(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    """The engine keeps its trie on the settings, so they cannot be copied. Nor are they ours."""
+    """Replaces the breakers only. A copy would lose the trie that the engine keeps on settings."""
 
     _self_breakers: _Breakers
 
@@ -30,8 +30,6 @@ class _SettingsWithBreakers(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 def plan(module: ModuleType) -> list[Wrap]:
     sampler = module.ExLlamaV2Sampler
-    if "actual_vocab_size" in source_of(sampler.apply_dry):
-        raise AlreadyFixed("its DRY already stops at ids beyond the vocabulary")
     expect_parameters(sampler.apply_dry, "settings", "tokenizer", "sequence_ids", "logits")
     expect_source(sampler.apply_dry, "t in settings.dry_sequence_breakers")
 

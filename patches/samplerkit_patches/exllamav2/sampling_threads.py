@@ -3,9 +3,9 @@
 from types import ModuleType
 from typing import Any
 
-from samplerkit_patches import AlreadyFixed, Patch, Wrap
+from samplerkit_patches import Patch, Wrap
 from samplerkit_patches.exllamav2 import DYNAMIC
-from samplerkit_patches.structure import expect_source, source_of
+from samplerkit_patches.structure import expect_source
 
 
 def in_inference_mode(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -17,9 +17,8 @@ def in_inference_mode(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 def plan(dynamic: ModuleType) -> list[Wrap]:
     job = dynamic.ExLlamaV2DynamicJob
-    if "inference_mode" in source_of(job.receive_logits):
-        raise AlreadyFixed("its jobs sample in inference mode")
     expect_source(dynamic.ExLlamaV2DynamicGenerator.iterate_gen, "submit(job.receive_logits")
+    # Entering inference mode twice is harmless, so a copy that has the repair is patched too.
     return [Wrap(job, "receive_logits", in_inference_mode)]
 
 

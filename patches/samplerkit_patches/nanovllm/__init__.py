@@ -1,7 +1,8 @@
 """nano-vllm as ACE-Step vendors it.
 
 Copies have no reliable version, and the original nano-vllm shares their module name while having
-none of this code. So each patch goes by the source that it finds.
+none of this code. So each patch runs one step of the copy that it finds, and stands down only if
+that step shows no fault.
 """
 
 RUNNER = "nanovllm.engine.model_runner"

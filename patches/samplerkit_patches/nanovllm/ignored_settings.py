@@ -6,9 +6,9 @@ from typing import Any
 from samplerkit_patches import AlreadyFixed, Patch, Wrap
 from samplerkit_patches.nanovllm import RUNNER, SAMPLE_PARAMETERS
 from samplerkit_patches.nanovllm.inference_tensor import writable_logits
-from samplerkit_patches.structure import expect_parameters, expect_source, source_of
+from samplerkit_patches.structure import expect_parameters, expect_source
 
-INVERTED = ("seq.top_p == 1.0", "seq.repetition_penalty == 1.0")
+LONE_REQUEST = {"top_p": 0.5, "repetition_penalty": 1.5}
 
 
 def send_what_is_set(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -24,14 +24,19 @@ def send_what_is_set(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 def plan(module: ModuleType) -> list[Wrap]:
+    from samplerkit_patches.nanovllm._probe import Step, holds
+
+    def nothing_ignored(step: Step) -> bool:
+        return not any(step.ignored(name, value) for name, value in LONE_REQUEST.items())
+
+    if holds(module, nothing_ignored, LONE_REQUEST):
+        raise AlreadyFixed("this copy applies top_p and the penalty, or has neither")
     runner = module.ModelRunner
-    if not any(test in source_of(runner.prepare_sample) for test in INVERTED):
-        raise AlreadyFixed("this copy has no inverted test in prepare_sample")
     expect_parameters(runner.prepare_sample, "self", "seqs")
     expect_source(runner.prepare_sample, SAMPLE_PARAMETERS)
     return [
         Wrap(runner, "prepare_sample", send_what_is_set),
-        # A penalty that is no longer ignored would otherwise meet the crash that this fault hides.
+        # Once the penalty is sent, it would hit the crash that nanovllm.inference-tensor repairs.
         Wrap(runner, "run_model", writable_logits),
     ]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from samplerkit_patches import AlreadyFixed, Patch, Wrap
 from samplerkit_patches.nanovllm import RUNNER
-from samplerkit_patches.structure import expect, source_of
+from samplerkit_patches.structure import expect_source
 
 
 def writable_logits(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -18,15 +18,15 @@ def writable_logits(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 def plan(module: ModuleType) -> list[Wrap]:
-    source = source_of(module.ModelRunner.run)
-    if "penalt" not in source:
-        raise AlreadyFixed("this copy has no repetition penalty")
-    start, *paths = source.split("self.run_model(")
-    expect(paths, "ModelRunner.run does not call run_model")
-    if start.startswith("@torch.inference_mode"):
-        raise AlreadyFixed("this copy samples in inference mode")
-    if all(".clone()" in path.partition("penalt")[0] for path in paths):
-        raise AlreadyFixed("this copy clones the logits before the penalty")
+    from samplerkit_patches.nanovllm._probe import holds
+
+    # The neighbour has the penalty sent even by a copy with the fault of nanovllm.ignored-settings.
+    requests = {"repetition_penalty": 1.5}, {"repetition_penalty": 1.0}
+    if holds(
+        module, lambda step: not step.ignored("repetition_penalty", 1.5), *requests, read_only=True
+    ):
+        raise AlreadyFixed("this copy applies a repetition penalty without an error, or has none")
+    expect_source(module.ModelRunner.run, "self.run_model(")
     return [Wrap(module.ModelRunner, "run_model", writable_logits)]
 
 
