@@ -34,7 +34,7 @@ class Replace:
 
     def undo(self) -> None:
         if not self.in_place:
-            return  # Someone else has replaced it since, and theirs is not ours to remove.
+            return  # Other code has replaced the attribute since. Leave its value in place.
         if self._previous is _ABSENT:
             delattr(self.owner, self.name)
         else:
@@ -78,7 +78,8 @@ class Wrap:
 class _Stack:
     """Stands in one function's place and calls whichever wrappers are on at the time.
 
-    So an undo also reaches references taken earlier, and works under a stranger's wrapper.
+    An undo therefore also affects references taken earlier, and works even if another library
+    has wrapped the function since.
     """
 
     def __init__(self, owner: Any, name: str) -> None:

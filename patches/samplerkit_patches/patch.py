@@ -25,7 +25,7 @@ class Unrecognised(Exception):
 
 
 class AlreadyFixed(Exception):
-    """Raised by a plan: this copy of the engine does not have the fault."""
+    """Raised by a plan: running this copy of the engine has shown that it lacks the fault."""
 
 
 class Change(Protocol):

@@ -1,4 +1,7 @@
-"""Checks with which a plan makes sure of the code that it is about to change."""
+"""Checks that the engine's code has the shape that a patch relies on.
+
+A mismatch means `Unrecognised`. It never shows that the fault is gone.
+"""
 
 import ast
 import inspect
@@ -24,7 +27,7 @@ def expect_parameters(function: Callable[..., Any], *names: str) -> None:
 
 
 def source_of(function: Callable[..., Any]) -> str:
-    """The engine's code under any wrappers, as `ast.unparse` spells it, so without comments."""
+    """The source of the unwrapped function, reformatted by `ast.unparse` and without comments."""
     return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(inspect.unwrap(function)))))
 
 

@@ -1,7 +1,7 @@
 """Running a faulty C++ step in the core instead.
 
-`sample_basic` cannot be entered halfway, so the steps before the faulty one move too. What
-follows it stays with the engine: later cuts, mirostat, skew, the draw and the top tokens.
+`sample_basic` cannot be entered halfway, so the steps before the faulty one run in the core too.
+What follows it stays with the engine: later cuts, mirostat, skew, the draw and the top tokens.
 """
 
 import math
@@ -20,12 +20,15 @@ from samplerkit_patches.exllamav2 import _fields
 from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept
 
 STEPS = ("smoothing", "temperature", *_fields.CUTS)
-# Up to here the engine's top-k is one cheap pass. Beyond, it is a quicksort that ties can stall.
+# Up to this k, the engine's top-k is one cheap pass. Above, it is a quicksort, slow with many ties.
 CHEAP_TOP_K = 500
 
 
 def take_over(sampler: ModuleType, step: str, when: Callable[[Draw], object]) -> Wrap:
-    """The later the step, the further out its wrapper, which leaves the others nothing to do."""
+    """Run `step` and the steps before it in the core, for each draw that `when` selects.
+
+    A later step's wrapper runs first and switches the earlier steps off, so none runs twice.
+    """
 
     def handle(draw: Draw, sample: Sample) -> list[float]:
         if is_greedy(draw) or not when(draw):
@@ -67,7 +70,7 @@ def run(chain: Chain, draw: Draw) -> Draw:
 
 
 def narrowed(draw: Draw) -> Draw:
-    """Have the engine drop the masked tokens, which its dynamic temperature would count."""
+    """Set top-k to drop the masked tokens, which the engine's dynamic temperature would count."""
     live = int(np.count_nonzero(draw.logits.numpy() > -math.inf))
     if not draw.top_k and (live <= CHEAP_TOP_K or draw.max_temp > draw.min_temp):
         return draw._replace(top_k=live)

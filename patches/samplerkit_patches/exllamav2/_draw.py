@@ -1,4 +1,4 @@
-"""A call of `sample_basic`: the first point at which filters and healing have had their say."""
+"""Intercepting `sample_basic`, the first call that has the masks of filters and token healing."""
 
 import math
 from collections.abc import Callable
@@ -68,7 +68,7 @@ class Draw(NamedTuple):
         return self._replace(logits=logits.unsqueeze(1), logit_filter=NO_TENSOR)
 
     def aligned(self) -> "Draw":
-        """The engine's softmax writes whole blocks, even past the end of its buffer."""
+        """Padded to whole blocks, or the engine's softmax would write past its buffer's end."""
         missing = -self.logits.shape[-1] % ALIGNMENT
         if not missing:
             return self

@@ -1,4 +1,4 @@
-"""`apply_dry` with the core's DRY, which reads the history afresh and so keeps nothing stale."""
+"""`apply_dry` with the core's DRY, which reads the history at each call and caches none of it."""
 
 from functools import lru_cache
 from typing import Any
@@ -19,14 +19,14 @@ def wrapper_for(sampler: Any) -> Wrapper:
     def chain_of(tokenizer: Any, breakers: frozenset[int] | None, **fields: Any) -> Chain:
         if breakers is None:
             breakers = sampler.get_dry_default_sequence_breaker_tokens(tokenizer)
-        # End ids are breakers too, and unlike `dry_breaker_ids` may be any number.
+        # DRY treats end ids as breakers, and their count has no limit, unlike `dry_breaker_ids`.
         return Chain(Settings(**fields), end_ids=special_ids(tokenizer).union(breakers))
 
     def apply_dry(settings: Any, tokenizer: Any, sequence_ids: Tensor, logits: Tensor) -> None:
         given = settings.dry_sequence_breakers
         breakers = None if given is None else frozenset(given)
         chain = chain_of(tokenizer, breakers, **_fields.dry(settings))
-        # With CFG there are two histories for one row, and the first is the one that counts.
+        # With CFG there are two histories for one row, and DRY uses the first, the conditional one.
         rows = logits.shape[0]
         histories = sequence_ids.cpu().numpy()[:rows]
         apply(logits.select(1, 0), list(histories), [chain] * rows, inplace=True)

@@ -1,7 +1,7 @@
-"""ExLlamaV2's sampler fields under samplerkit's names, with its ways of saying "off".
+"""ExLlamaV2's sampler fields under samplerkit's names, including the values that mean "off".
 
-The engine accepts any number, and an error in its step would stop every job. So those that
-samplerkit refuses go to the nearest limit.
+The engine accepts any number, and an error in its step would stop every job. So values that
+samplerkit would refuse are clamped to its limits.
 """
 
 from typing import Any

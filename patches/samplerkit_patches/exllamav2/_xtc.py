@@ -1,4 +1,4 @@
-"""The core's XTC at the place of the engine's: after the cuts and the late temperature."""
+"""The core's XTC, run where the engine runs its own: after the cuts and the late temperature."""
 
 from functools import lru_cache
 from random import Random
@@ -25,13 +25,13 @@ def _handle(draw: Draw, sample: Sample) -> list[float]:
 
 
 def _with_xtc_done(draw: Draw) -> Draw:
-    # The coin follows the job's seed through its random number, without being tied to the draw.
+    # Seeded by the draw's random number: repeatable with the job's seed, independent of the token.
     fires = Random(f"xtc {draw.random}").random() < draw.xtc_probability
     draw = draw._replace(xtc_probability=0.0)
     if not fires:
         return draw
     draw = _ahead.run_through(_ahead.STEPS[-1], draw)
-    # Mirostat has to see the draw, so it stays with the engine, and with it what follows it.
+    # Mirostat needs the drawn token, so it and the temperatures after it stay with the engine.
     if not draw.mirostat:
         late = _fields.temperature(draw.post_temperature) | _fields.dynamic_temperature(draw)
         draw = _ahead.run(_ahead.chain_of(**late), draw)
@@ -41,6 +41,6 @@ def _with_xtc_done(draw: Draw) -> Draw:
 
 @lru_cache(maxsize=32)
 def _certain_xtc(threshold: float, removable: Tensor) -> Chain:
-    """The engine caches its masks, so the same tensor comes at each step."""
+    """XTC with probability 1. The engine reuses its mask tensor, so that can be a cache key."""
     settings = Settings(xtc_probability=1, **_fields.xtc_threshold(threshold))
     return Chain(settings, end_ids=(~removable).nonzero()[:, 0].tolist())

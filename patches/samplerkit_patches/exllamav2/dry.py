@@ -14,7 +14,7 @@ def plan(module: ModuleType) -> list[Wrap]:
     expect_parameters(sampler.apply_dry, "settings", "tokenizer", "sequence_ids", "logits")
     expect_parameters(sampler.get_dry_default_sequence_breaker_tokens, "tokenizer")
     expect_source(sampler.apply_dry, "settings.ngram_trie", "logits.scatter_add_")
-    # Outside the repair for image ids, which this makes needless.
+    # Runs before exllamav2.image-ids, and so bypasses it: the core's DRY handles image ids.
     return [Wrap(sampler, "apply_dry", wrapper_for(sampler), order=1)]
 
 

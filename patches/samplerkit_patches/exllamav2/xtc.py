@@ -1,4 +1,4 @@
-"""The C++ decides each token's fate by the next candidate's probability, as if they were sorted."""
+"""The C++ removes a token by the next candidate's probability, as if the candidates were sorted."""
 
 from types import ModuleType
 

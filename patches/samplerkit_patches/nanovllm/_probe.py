@@ -84,7 +84,8 @@ def run_step(
         def __getattr__(self, name: str) -> Any:
             if not name.startswith("_cpu_"):
                 raise AttributeError(f"the test runner has no {name}")
-            return vars(self).setdefault(name, torch.zeros(len(sequences)))  # A staging buffer.
+            setattr(self, name, buffer := torch.zeros(len(sequences)))  # For copies to the GPU.
+            return buffer
 
         def prepare_decode(self, *_: Any) -> Any:
             return torch.zeros(len(sequences)), torch.zeros(len(sequences))
