@@ -1,6 +1,7 @@
 """One pinned environment per engine version, because the engines' requirements conflict.
 
-`nox` runs everything; `nox -s vllm-0.35.0 -- -k dry` runs part of one session.
+`nox` runs `quick`, and `nox -s rest` all the others.
+`nox -s vllm-0.35.0 -- -k dry` runs part of one.
 """
 
 import os
@@ -14,23 +15,26 @@ import nox
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
-nox.options.sessions = ["everything"]
+nox.options.sessions = ["quick"]
 
 PYTHON = "3.11"
 LLAMA_CPP = Path(".nox/llama.cpp")
+ENVIRONMENTS = Path("tests/environments")
+# On Linux, PyPI has no CPU build of torch. It comes from PIP_FIND_LINKS or PyTorch's own index.
+LINKS = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
+TORCH_SOURCE = LINKS or ["--torch-backend=cpu"]
+QUICK_FOLDERS = ["tests/core", "tests/patches", "tests/conformance", "tests/transformers"]
 
 
-def install(session, pins):
+def install(session, pins, folder=ENVIRONMENTS):
     """The pins are complete, less the engines' CUDA-only requirements: hence --no-deps."""
-    # PyPI has no CPU build of torch. It comes from PIP_FIND_LINKS or from PyTorch's own index.
-    links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
-    source = links or ["--torch-backend=cpu"]
-    session.install("-q", "--no-deps", *source, "-r", f"tests/environments/{pins}.txt")
+    pins = folder / f"{pins}.txt"
+    session.install("-q", "--no-deps", *TORCH_SOURCE, "-r", pins)
     session.install("-q", "--no-deps", "--reinstall-package=samplerkit", "-e", ".")
     # Without bytecode, each engine start compiles torch and the engine again.
     session.env["PYTHONDONTWRITEBYTECODE"] = None
     # Two versions of numba would overwrite each other's compiled kernels.
-    numba = re.search(r"^numba==(.*)", Path(f"tests/environments/{pins}.txt").read_text(), re.M)[1]
+    numba = re.search(r"^numba==(.*)", pins.read_text(), re.M)[1]
     session.env["NUMBA_CACHE_DIR"] = str(Path(f".nox/numba-{numba}").resolve())
 
 
@@ -40,14 +44,31 @@ def install_llama_cpp(session):
         session.run_install(*create, "llama.cpp=9222=cpu*", external=True)
 
 
-def pytest(session, *folders):
+def pytest(session, *selection):
     chosen = any(argument.startswith("tests") for argument in session.posargs)
-    session.run("pytest", "-q", *([] if chosen else folders), *session.posargs)
+    session.run("pytest", "-q", *([] if chosen else selection), *session.posargs)
+
+
+@nox.session
+def quick(session):
+    """The core, the patch machinery and transformers, on any supported Python."""
+    # uv keeps each version in its output file that suits this Python and machine.
+    pins = Path(session.virtualenv.location, "core.txt")
+    # The build of torch for macOS has no such suffix.
+    pins.write_text((ENVIRONMENTS / "core.txt").read_text().replace("+cpu", ""))
+    wanted = ["pyproject.toml", "--extra=transformers", ENVIRONMENTS / "quick.in"]
+    options = ["-q", "--only-binary=:all:", f"--output-file={pins}", *TORCH_SOURCE]
+    session.run_install("uv", "pip", "compile", *wanted, *options)
+    install(session, "core", pins.parent)
+    # Each worker loads torch and the model, so more of them would cost much and gain little.
+    workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+    markers = "not slow" if sys.platform == "linux" else "not slow and not triton"
+    pytest(session, *QUICK_FOLDERS, *workers, "-m", markers)
 
 
 @nox.session(venv_backend="none")
-def everything(session):
-    """The engines one at a time, and meanwhile on a second core the other sessions."""
+def rest(session):
+    """All but `quick`: the engines one at a time, and meanwhile the other sessions."""
     with tempfile.TemporaryFile("w+") as log:
         command = [sys.executable, "-m", "nox", "--tags"]
         library = subprocess.Popen([*command, "library"], stdout=log, stderr=log)
@@ -68,18 +89,18 @@ def lint(session):
 
 @nox.session(python=PYTHON, tags=["library"])
 def core(session):
-    """All that needs no engine but transformers."""
+    """`check`, and TensorRT-LLM's stand-in. The benchmarks use this environment too."""
     install(session, "core")
     install_llama_cpp(session)
-    pytest(
-        session,
-        "tests/core",
-        "tests/patches",
-        "tests/conformance",
-        "tests/transformers",
-        "tests/trtllm",
-        "tests/check",
-    )
+    pytest(session, "tests/check", "tests/trtllm")
+
+
+@nox.session(python=PYTHON, tags=["library"])
+def slow(session):
+    """The tests that `quick` leaves out: llama.cpp as a peer, and compilation for GPUs."""
+    install(session, "core")
+    install_llama_cpp(session)
+    pytest(session, *QUICK_FOLDERS, "-m", "slow")
 
 
 @nox.session(python=PYTHON, tags=["library"])

@@ -1,7 +1,8 @@
-"""The suite passes a sound engine, and each of its checks catches a faulty one."""
+"""The checks pass a sound engine, and each of them catches a faulty one, with either oracle."""
 
 import pytest
 
+from samplerkit.testing import oracle as core
 from tests.conformance import Adapter, Conformance
 from tests.conformance import toy_engines as toys
 from tests.conformance.oracle import Oracle
@@ -33,7 +34,10 @@ CATCHES = {
         toys.RefusesWithoutAName,
         toys.DiesOfABadValue,
     ],
-    "a_plain_request_after_a_tuned_one_gets_the_stock_tokens": [toys.LeavesSettingsInTheSlot],
+    "a_plain_request_after_a_tuned_one_gets_the_stock_tokens": [
+        toys.LeavesSettingsInTheSlot,
+        toys.KeepsAPromptWithItsSettings,
+    ],
 }
 
 
@@ -48,14 +52,17 @@ class TestSoundEngine(Conformance):
         return Adapter(toys.Sound(*parts).generate, *parts)
 
 
+@pytest.mark.parametrize("by_the_core", [False, True], ids=["definitions", "core"])
 @pytest.mark.parametrize(
     ("check", "engine"), [(check, toy) for check, faulty in CATCHES.items() for toy in faulty]
 )
-def test_a_faulty_engine_is_caught(parts, check, engine):
+def test_a_faulty_engine_is_caught(parts, check, engine, by_the_core):
     name, *arguments = check.split()
     run = getattr(Conformance(), f"test_{name}")
     oracle = Oracle(Adapter(engine(*parts).generate, *parts))
-    with pytest.raises((AssertionError, pytest.fail.Exception)):
+    if by_the_core:
+        oracle = core.Oracle(oracle.adapter, oracle.loop)
+    with pytest.raises(AssertionError, match=r"^(?!cannot tell)."):
         run(oracle, *arguments)
 
 

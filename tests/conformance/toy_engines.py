@@ -163,3 +163,9 @@ class LeavesSettingsInTheSlot(Sound):
     def run(self, request, row):
         self.left = {**getattr(self, "left", {}), **request.settings}
         return super().run(replace(request, settings=self.left), row)
+
+
+class KeepsAPromptWithItsSettings(Sound):
+    def history(self, request, tokens):
+        first = vars(self).setdefault(repr(request.settings), request)
+        return super().history(first, tokens)

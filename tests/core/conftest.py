@@ -2,10 +2,12 @@ import pytest
 
 from tests.core.paths import PATHS
 
+MARKS = {"triton": pytest.mark.triton, "gpu": pytest.mark.gpu}
+
 
 @pytest.fixture(
     scope="session",
-    params=[pytest.param(name, marks=[pytest.mark.gpu] * ("gpu" in name)) for name in PATHS],
+    params=[pytest.param(name, marks=[MARKS[k] for k in MARKS if k in name]) for name in PATHS],
 )
 def run(request):
     """Each way in which the core can compute a step, as a function like `apply`."""

@@ -43,6 +43,7 @@ def test_the_references_example_holds():
     exec(example, {})
 
 
+@pytest.mark.triton
 def test_a_step_added_as_the_manual_says_runs_on_every_path(tmp_path):
     package = shutil.copytree(ROOT / "core/samplerkit", tmp_path / "samplerkit")
     (step,) = blocks("docs/architecture.md", "python")

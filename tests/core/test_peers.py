@@ -27,6 +27,7 @@ def history(logits):
     return random.Random(0).choices([3, *logits.topk(5).indices.tolist()], k=300) * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -137,6 +137,7 @@ def test_a_copied_chain_runs(run):
     assert torch.equal(run(logits, [HISTORY], [copied]), run(logits, [HISTORY], [chain]))
 
 
+@pytest.mark.triton
 def test_the_kernels_take_a_narrow_type_of_history():
     narrow = torch.tensor([[1, 2]], dtype=torch.uint8)
     result = paths.triton(torch.zeros(1, 300), narrow, [Chain({"presence_penalty": 1})])
@@ -194,6 +195,7 @@ def test_any_form_of_history(histories):
     )
 
 
+@pytest.mark.triton
 def test_the_kernels_read_a_slice_of_a_wider_table():
     table = torch.tensor([[9, *HISTORY, 9], [9, 3, 1, 0, 3, 1, 9]])[:, 1:-1]
     result = paths.triton(torch.zeros(2, 4), table, [Chain(CHAIN)] * 2)

@@ -99,7 +99,7 @@ class Engine:
             self.write(slot)
 
 
-@pytest.mark.parametrize("kind", [HostSlots, DeviceSlots])
+@pytest.mark.parametrize("kind", [HostSlots, pytest.param(DeviceSlots, marks=pytest.mark.triton)])
 @pytest.mark.parametrize(("seed", "most_drafts"), [(0, 0), (1, 0), (2, 0), (3, 2)])
 def test_each_request_gets_its_definition(kind, seed, most_drafts):
     with patch.object(batch, "CHUNK_LOGITS", 2 * VOCAB), np.errstate(all="ignore"):

@@ -16,6 +16,8 @@ from tests.core.strategies import STATEFUL, STATELESS, choose
 from tests.support.definitions import DEFAULT_ORDER
 from tests.support.environment import ROOT
 
+pytestmark = pytest.mark.triton
+
 POPULAR = {
     "dry_multiplier": 0.8,
     "min_p": 0.05,
@@ -93,6 +95,7 @@ def test_a_plain_threshold_sorts_nothing_even_without_triton(monkeypatch):
         assert VOCAB in sorted_sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["cuda 80 32", "cuda 90 32", "hip gfx942 64"])
 def test_the_kernels_compile_at_start_and_never_again(target):
     command = [sys.executable, "-m", "tests.core.compile_for_gpu", *target.split()]
