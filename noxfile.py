@@ -6,6 +6,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -53,9 +54,7 @@ def pytest(session, *selection):
 def quick(session):
     """The core, the patch machinery and transformers, on any supported Python."""
     # uv keeps each version in its output file that suits this Python and machine.
-    pins = Path(session.virtualenv.location, "core.txt")
-    # The build of torch for macOS has no such suffix.
-    pins.write_text((ENVIRONMENTS / "core.txt").read_text().replace("+cpu", ""))
+    pins = Path(shutil.copy(ENVIRONMENTS / "core.txt", session.virtualenv.location))
     wanted = ["pyproject.toml", "--extra=transformers", ENVIRONMENTS / "quick.in"]
     options = ["-q", "--only-binary=:all:", f"--output-file={pins}", *TORCH_SOURCE]
     session.run_install("uv", "pip", "compile", *wanted, *options)

@@ -4,9 +4,9 @@ from functools import partial
 
 from aphrodite import SamplingParams, __version_tuple__
 
-from tests.conformance import Adapter
-from tests.support import reference, vllm_engine
-from tests.vllm.scenes import TIGHT, prompt_of
+from tests.support import vllm_engine
+from tests.vllm import sending
+from tests.vllm.scenes import TIGHT
 
 BEFORE_0_24 = __version_tuple__ < (0, 24)
 NAMES = {
@@ -34,23 +34,10 @@ def params_of(request, **more):
         else:
             own[field] = value * 1e-4 if name.endswith("_cutoff") else value
     return SamplingParams(
-        **own,
-        extra_args=extra_args or None,
-        max_tokens=request.length,
-        ignore_eos=True,
-        allowed_token_ids=request.allowed and list(request.allowed),
-        **more,
+        **own, **more, **sending.limits_of(request), extra_args=extra_args or None
     )
 
 
-def outputs(llm, requests, **more):
-    params = [params_of(request, **more) for request in requests]
-    return llm.generate([*map(prompt_of, requests)], params, use_tqdm=False)
-
-
-def generate(llm, requests):
-    return [list(result.outputs[0].token_ids) for result in outputs(llm, requests)]
-
-
-def adapter_of(llm, tokenizer):
-    return Adapter(partial(generate, llm), reference.load_model(), tokenizer)
+outputs = partial(sending.outputs, params_of)
+generate = partial(sending.generate, params_of)
+adapter_of = partial(sending.adapter_of, params_of)

@@ -3,18 +3,16 @@
 from importlib.metadata import distribution
 from unittest.mock import patch
 
-import numpy as np
 import pytest
 
 from samplerkit import SettingsError
-from samplerkit.device import launches
-from samplerkit_vllm import runner_v2
 from samplerkit_vllm.aphrodite import runners
 from tests.aphrodite import offline
 from tests.conformance import Conformance, Request
 from tests.conformance.oracle import Oracle
 from tests.support.patching import unpatched_and_patched
 from tests.support.vllm_engine import model_runner
+from tests.vllm.scenes import on_triton_kernels
 from tests.vllm_v1.runner_v1 import DRY, GREEDY
 
 
@@ -42,14 +40,9 @@ def test_the_rules_that_depend_on_where_the_chain_is_called(oracle):
 
 def test_the_gpus_path_in_tritons_interpreter(llm, oracle):
     runner = model_runner(llm)
-    with (
-        patch.object(runner_v2, "uses_kernels", lambda _: True),
-        patch.object(launches, "LOGITS_BLOCK", 1 << 16),
-        np.errstate(all="ignore"),
-    ):
-        slots = runner_v2.make_slots(runner.aphrodite_config, runner.req_states)
-        with patch.object(runner.sampler.samplerkit_hook, "slots", slots):
-            oracle.check_greedy(Request(oracle.loop, DRY, 3), Request(oracle.loop, GREEDY, 2))
+    hook = runner.sampler.samplerkit_hook
+    with on_triton_kernels(runner, runner.aphrodite_config, hook, "slots"):
+        oracle.check_greedy(Request(oracle.loop, DRY, 3), Request(oracle.loop, GREEDY, 2))
 
 
 def test_the_engines_own_fields_are_ignored_until_patched(oracle):

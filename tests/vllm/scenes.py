@@ -3,9 +3,13 @@
 import contextlib
 from unittest.mock import patch
 
+import numpy as np
 import torch
 
 from samplerkit import Chain, apply
+from samplerkit.device import launches
+from samplerkit_vllm import runner_v2
+from tests.conformance import Request
 from tests.support import reference, vllm_engine
 
 # With these options `long_prompts` are cut into chunks, and four of them run out of cache.
@@ -39,10 +43,33 @@ def expecting_preemption(llm):
     assert any(call.args[0].num_output_tokens > 1 for call in preempt.call_args_list)
 
 
+@contextlib.contextmanager
+def on_triton_kernels(runner, config, owner, attribute):
+    """Have a CPU engine take the GPU's path, with the kernels in Triton's interpreter.
+
+    The plugin's slots are at this `attribute` of `owner`.
+    """
+    with (
+        patch.object(runner_v2, "uses_kernels", lambda _: True),
+        patch.object(launches, "LOGITS_BLOCK", 1 << 16),
+        np.errstate(all="ignore"),
+        patch.object(owner, attribute, runner_v2.make_slots(config, runner.req_states)),
+    ):
+        yield
+
+
 def long_prompts(tokenizer, count):
     """Longer than a chunk, and about to need a third block, of which there are too few."""
     texts = [" red green blue", " one two three four", " cat dog", " up down left", " a b c d e"]
     return [tokenizer.encode(text * 30)[: 56 + at] for at, text in enumerate(texts[:count])]
+
+
+def stateful_requests(tokenizer):
+    flat = {"temperature": 2, "top_k": 40}
+    mirostat = flat | {"mirostat_mode": 2, "mirostat_tau": 2.5, "mirostat_eta": 0.5}
+    adaptive = flat | {"adaptive_target": 0.1, "adaptive_decay": 0.5}
+    chains = [each | {"seed": seed} for seed, each in enumerate([adaptive, mirostat] * 2)]
+    return [*map(Request, long_prompts(tokenizer, 4), chains, [12] * 4)]
 
 
 def assert_logprobs_are_the_cores(output, request, tokenizer, seed_offset=0):

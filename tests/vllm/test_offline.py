@@ -21,6 +21,7 @@ from tests.vllm.scenes import (
     assert_logprobs_are_the_cores,
     expecting_preemption,
     long_prompts,
+    stateful_requests,
 )
 
 DRY = {"temperature": 0, "dry_multiplier": 3}
@@ -84,11 +85,7 @@ def test_processed_logprobs_equal_the_cores(llm, oracle, tokenizer, kernels):
 
 
 def test_state_survives_chunked_prefill_and_preemption(llm, tokenizer, kernels):
-    flat = {"temperature": 2, "top_k": 40}
-    mirostat = flat | {"mirostat_mode": 2, "mirostat_tau": 2.5, "mirostat_eta": 0.5}
-    adaptive = flat | {"adaptive_target": 0.1, "adaptive_decay": 0.5}
-    chains = [each | {"seed": seed} for seed, each in enumerate([adaptive, mirostat] * 2)]
-    requests = [*map(Request, long_prompts(tokenizer, 4), chains, [12] * 4)]
+    requests = stateful_requests(tokenizer)
     with expecting_preemption(llm):
         results = offline.outputs(llm, requests, logprobs=40)
     for request, result in zip(requests, results, strict=True):

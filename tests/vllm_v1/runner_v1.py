@@ -12,7 +12,12 @@ from samplerkit_vllm import runner_v1
 from tests.conformance import Request
 from tests.support.patching import unpatched_and_patched
 from tests.support.vllm_engine import model_runner
-from tests.vllm.scenes import assert_logprobs_are_the_cores, expecting_preemption, long_prompts
+from tests.vllm.scenes import (
+    assert_logprobs_are_the_cores,
+    expecting_preemption,
+    long_prompts,
+    stateful_requests,
+)
 from tests.vllm_v1.spy import Spy
 
 GREEDY = {"temperature": 0}
@@ -80,11 +85,7 @@ class RunnerV1:
         }
 
     def test_state_survives_preemption_and_ends_with_the_request(self, llm, outputs, tokenizer):
-        flat = {"temperature": 2, "top_k": 40}
-        mirostat = flat | {"mirostat_mode": 2, "mirostat_tau": 2.5, "mirostat_eta": 0.5}
-        adaptive = flat | {"adaptive_target": 0.1, "adaptive_decay": 0.5}
-        chains = [each | {"seed": seed} for seed, each in enumerate([adaptive, mirostat] * 2)]
-        requests = [*map(Request, long_prompts(tokenizer, 4), chains, [12] * 4)]
+        requests = stateful_requests(tokenizer)
         with expecting_preemption(llm):
             results = outputs(requests, logprobs=40)
         for request, result in zip(requests, results, strict=True):
