@@ -55,7 +55,7 @@ def test_the_report_names_each_broken_rule_and_what_was_seen(model):
     failure = failure_of(Faulty, model)
     assert broken_rules(failure) == [3, 4, 5]
     assert re.search(r"\(history\).*\n  the prompt can be ignored: token 0 .* be \d", str(failure))
-    assert "the coin fell the same way at each position, for Job(prompt=[11, 7," in str(failure)
+    assert "with another seed too, for Job(prompt=[11, 7," in str(failure)
     assert "dry_multipler=0.8 was accepted" in str(failure)
 
 
