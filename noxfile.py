@@ -61,8 +61,8 @@ def quick(session):
     install(session, "core", pins.parent)
     # Each worker loads torch and the model, so more of them would cost much and gain little.
     workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
-    markers = "not slow" if sys.platform == "linux" else "not slow and not triton"
-    pytest(session, *QUICK_FOLDERS, *workers, "-m", markers)
+    left_out = "gpu or slow" if sys.platform == "linux" else "gpu or slow or triton"
+    pytest(session, *QUICK_FOLDERS, *workers, "-m", f"not ({left_out})")
 
 
 @nox.session(venv_backend="none")
