@@ -8,12 +8,13 @@ from samplerkit.errors import SettingsError
 if TYPE_CHECKING:
     from samplerkit.chain import Chain
     from samplerkit.dispatch import apply
+    from samplerkit.loops import find_loop
     from samplerkit.settings import Settings
 
-__all__ = ["Chain", "Settings", "SettingsError", "apply"]
+__all__ = ["Chain", "Settings", "SettingsError", "apply", "find_loop"]
 
 # Loaded on first use: engines import this package at start, whether or not they sample with it.
-_MODULES = {"Chain": "chain", "Settings": "settings", "apply": "dispatch"}
+_MODULES = {"Chain": "chain", "Settings": "settings", "apply": "dispatch", "find_loop": "loops"}
 
 if not TYPE_CHECKING:
 
