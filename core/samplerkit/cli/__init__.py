@@ -8,6 +8,7 @@ import typer
 
 from samplerkit.cli.check import check
 from samplerkit.cli.doctor import doctor
+from samplerkit.cli.loops import loops
 from samplerkit.cli.preset import preset
 from samplerkit.errors import SettingsError
 from samplerkit.hooks import commands
@@ -21,7 +22,7 @@ def make_app() -> typer.Typer:
         # A traceback's local variables could show an API key.
         pretty_exceptions_enable=False,
     )
-    own: list[Callable[..., None]] = [preset, check, doctor]
+    own: list[Callable[..., None]] = [preset, check, loops, doctor]
     for command in [*commands(), *own]:
         app.command()(command)
     return app

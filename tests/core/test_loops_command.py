@@ -1,0 +1,192 @@
+"""`samplerkit loops` on logs as servers and users write them."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import transformers
+import typer
+from hypothesis import given
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from samplerkit.cli.loops import loops
+from samplerkit.loops.logs import BadLine, read_line
+from tests.support.environment import MODEL
+
+# 1,000 tokens with a period of 4: the stretch starts after 11, and is 384 long at 395.
+LOOP = " wait, no." * 250
+CUT_AT = 416
+CALL = {"name": "write", "arguments": LOOP}
+
+
+def chat(finish_reason="length", **message):
+    choice = {"index": 0, "message": {"role": "assistant"} | message}
+    return {"id": "chat-1", "choices": [choice | {"finish_reason": finish_reason}]}
+
+
+def response(*output, **fields):
+    return {"object": "response", "output": output, "error": None, "text": {"format": {}}} | fields
+
+
+def jsonl(*records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, tokenizer):
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda *_, **__: tokenizer)
+    app = typer.Typer()
+    app.command()(loops)
+
+    def run(content, *options, **environment):
+        (log := tmp_path / "log.jsonl").write_bytes(content)
+        arguments = [str(log), "--tokenizer", MODEL, *options]
+        environment = {"COLUMNS": "80"} | environment
+        return CliRunner().invoke(app, arguments, env=environment, catch_exceptions=False)
+
+    return run
+
+
+def cuts(run, *records):
+    result = run(jsonl(*records), "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)["cuts"]
+
+
+@pytest.mark.parametrize(
+    ("record", "part"),
+    [
+        (LOOP, "text"),
+        ({"text": LOOP}, "text"),
+        ({"response": LOOP}, "text"),
+        ({"choices": [{"text": LOOP}]}, "text"),
+        (chat(content=LOOP, tool_calls=[], reasoning=None), "text"),
+        (chat(content=[{"type": "text", "text": LOOP}]), "text"),
+        (chat(content=None, reasoning_content=LOOP), "reasoning"),
+        (chat(content=None, reasoning=LOOP, reasoning_content=LOOP), "reasoning"),
+        (chat(content=None, tool_calls=[{"type": "function", "function": CALL}]), "tool call"),
+        (response({"type": "message", "content": [{"type": "output_text", "text": LOOP}]}), "text"),
+        (
+            response({"type": "reasoning", "summary": ["a"], "content": [{"text": LOOP}]}),
+            "reasoning",
+        ),
+        (response({"type": "reasoning", "summary": [{"text": LOOP}]}), "reasoning"),
+        (response({"type": "function_call"} | CALL), "tool call"),
+        ({"response": {"status_code": 200, "body": chat(content=LOOP)}, "error": None}, "text"),
+    ],
+    ids=lambda value: "" if value != str(value) else value[:9],
+)
+def test_each_shape_of_reply(run, record, part):
+    (cut,) = cuts(run, "All is well.", record)
+    assert (cut["line"], cut["part"], cut["tokens"]) == (2, part, 1000)
+    assert (cut["cut_at"], cut["tokens_saved"]) == (CUT_AT, 1000 - CUT_AT)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": LOOP, "completion": LOOP},
+        {"messages": [{"role": "user", "content": LOOP}], "response": chat(content=LOOP)},
+        {"request": {"messages": [{"content": [{"text": LOOP}]}]}, "response": chat(content=LOOP)},
+        {"request": {"body": {"input": [{"output": LOOP}]}}, "response": response({"text": LOOP})},
+        response({"text": LOOP}, instructions=LOOP),
+    ],
+)
+def test_a_copy_from_the_logged_prompt_is_not_cut(run, record):
+    assert cuts(run, record) == []
+
+
+def test_a_cut_names_its_request_choice_and_ending(run):
+    choices = [{"text": "Fine."}, {"text": LOOP, "finish_reason": "length"}]
+    batch = {"custom_id": "job-7", "response": {"body": {"id": "x", "choices": choices}}}
+    cut_off = response({"text": LOOP}, id="r", incomplete_details={"reason": "max_output_tokens"})
+    found = [(c["id"], c["choice"], c["finish_reason"]) for c in cuts(run, batch, cut_off)]
+    assert found == [("job-7", 1, "length"), ("r", 0, "max_output_tokens")]
+
+
+def test_the_answer_after_a_looping_thought_is_not_counted_as_saved(run):
+    (cut,) = cuts(run, chat(reasoning=LOOP, content="It is four."))
+    assert (cut["tokens"], cut["tokens_saved"]) == (1004, 1000 - CUT_AT)
+
+
+def test_loop_tokens_moves_the_cut(run):
+    report = json.loads(run(jsonl(LOOP), "--json", "--loop-tokens", "100").stdout)
+    assert report["cuts"][0]["cut_at"] == 128
+    assert run(jsonl(LOOP), "--loop-tokens", "0").exit_code == 2
+
+
+def test_bad_lines_are_named_and_the_rest_is_read(run):
+    failed = {"custom_id": "a", "response": None, "error": {"message": "too long"}}
+    content = b'{"text": "cut of\n"caf\xe9"\n' + b"[" * 100_000 + b"\n"
+    content += jsonl([LOOP], {"Text": LOOP}, failed, {"choices": [{"delta": {}}]}, LOOP + "\ud83d")
+    result = run(content)
+    causes = ["JSON value", "UTF-8", "nested", "one to a line", "no reply", "failed", "stream"]
+    for number, (line, cause) in enumerate(zip(result.stderr.splitlines(), causes, strict=True), 1):
+        assert line.startswith(f"line {number}: ")
+        assert cause in line
+    assert "1 of 1 replies would have been cut" in result.stdout
+    assert result.exit_code == 1
+
+
+def test_a_windows_file_gives_the_same_result(run):
+    clean = jsonl(LOOP, chat(content=LOOP))
+    windows = run(b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n") + b"\r\n")
+    assert (windows.stdout, windows.exit_code) == (run(clean).stdout, 0)
+
+
+@pytest.mark.parametrize("content", [b"", jsonl(LOOP).decode().encode("utf-16")], ids=len)
+def test_a_file_without_replies_is_an_error(run, content):
+    result = run(content)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "JSON Lines in UTF-8" in result.stderr
+
+
+FIELDS = "choices message text content output response body request messages type reasoning error"
+JSON_VALUES = st.recursive(
+    st.sampled_from([None, 1, "", "a", "reasoning"]),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(FIELDS.split()), inner),
+    max_leaves=8,
+)
+
+
+@given(JSON_VALUES)
+def test_any_json_gives_replies_or_a_reason(value):
+    try:
+        outcome = read_line(jsonl(value))
+    except BadLine as error:
+        outcome = str(error)
+    assert outcome
+
+
+def test_the_table_shows_a_reply_as_plain_text(run):
+    printed = run(jsonl("[red]\x1b[2J\n" * 200)).stdout
+    assert r"[red]\x1b[2J\n" in printed
+    assert "no prompt for 1 of them" in printed
+
+
+def test_a_terminal_gets_a_progress_bar(run):
+    assert "100%" in run(jsonl(LOOP), FORCE_COLOR="1", TERM="xterm").stderr
+
+
+def test_a_missing_library_is_explained(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    result = run(jsonl(LOOP))
+    assert result.exit_code == 2
+    assert 'pip install ".[transformers]"' in result.stderr
+
+
+def test_a_folder_without_a_tokenizer_is_named(tmp_path, capsys):
+    with pytest.raises(typer.Exit):
+        loops(None, str(tmp_path))
+    assert f"--tokenizer: cannot load '{tmp_path}'" in capsys.readouterr().err
+
+
+def test_the_real_command_reads_a_pipe():
+    command = [sys.executable, "-c", "from samplerkit.cli import main; main()", "loops", "-"]
+    printed = subprocess.check_output(
+        [*command, "--tokenizer", MODEL], input=jsonl(chat(content=LOOP))
+    )
+    assert printed.decode().splitlines()[1].split()[:6] == ["1", "1,000", "416", "584", "text", "length"]
+    assert b"saving 584 of 1,000 tokens (58.4%)" in printed
