@@ -188,5 +188,12 @@ def test_the_real_command_reads_a_pipe():
     printed = subprocess.check_output(
         [*command, "--tokenizer", MODEL], input=jsonl(chat(content=LOOP))
     )
-    assert printed.decode().splitlines()[1].split()[:6] == ["1", "1,000", "416", "584", "text", "length"]
+    assert printed.decode().splitlines()[1].split()[:6] == [
+        "1",
+        "1,000",
+        "416",
+        "584",
+        "text",
+        "length",
+    ]
     assert b"saving 584 of 1,000 tokens (58.4%)" in printed

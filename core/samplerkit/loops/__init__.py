@@ -1,6 +1,5 @@
 """Telling when a reply has fallen into a loop."""
 
-from samplerkit.loops.compiled import warm_up
-from samplerkit.loops.detector import LOOK_EVERY, LOOP_TOKENS, LoopDetector, find_loop
+from samplerkit.loops.detector import LOOK_EVERY, LOOP_TOKENS, LoopDetector, find_loop, warm_up
 
 __all__ = ["LOOK_EVERY", "LOOP_TOKENS", "LoopDetector", "find_loop", "warm_up"]

@@ -8,8 +8,3 @@ from types import ModuleType
 @cache
 def kernels() -> ModuleType:
     return import_module("samplerkit.loops.kernels")
-
-
-def warm_up() -> None:
-    """Compile or load the kernels now, so that no request waits for them."""
-    kernels()

@@ -9,7 +9,7 @@ stand as a whole in the prompt.
 import numpy as np
 
 from samplerkit.loops.compiled import kernels
-from samplerkit.loops.ids import Tokens, read_ids
+from samplerkit.loops.ids import Tokens, packed
 from samplerkit.loops.prompt_search import PromptSearch
 
 LOOP_TOKENS = 384
@@ -17,8 +17,9 @@ LOOK_EVERY = 32
 GRAM = 8
 TOKENS_PER_GRAM = 3
 
-# Enough to empty an outgrown table before its successor is outgrown too.
-_SLOTS_MOVED_PER_LOOK = 4 * LOOK_EVERY
+_WINDOW = LOOK_EVERY + GRAM - 1
+# This empties an outgrown table long before its successor is outgrown too.
+_SLOTS_MOVED_PER_LOOK = 16 * LOOK_EVERY
 _NO_TABLE = np.zeros(0, np.int64)
 
 
@@ -52,7 +53,7 @@ class LoopDetector:
         return self.found is not None
 
     def _in_loop(self, generated: Tokens, end: int) -> bool:
-        ids = read_ids(generated, max(0, end - LOOK_EVERY - GRAM + 1), end)
+        ids = packed(generated[end - _WINDOW if end > _WINDOW else 0 : end])
         if 4 * end > 3 * len(self._table):
             # From half to three quarters full: 27 bytes a token while both tables are held.
             self._old, self._table, self._moved = self._table, np.zeros(2 * end, np.int64), 0
@@ -79,3 +80,8 @@ def find_loop(generated: Tokens, prompt: Tokens = (), loop_tokens: int = LOOP_TO
     detector = LoopDetector(prompt, loop_tokens)
     detector.update(generated)
     return detector.found
+
+
+def warm_up() -> None:
+    """Compile or load the kernels, and run each once, so that no request waits for them."""
+    find_loop([0] * 2 * LOOP_TOKENS, [1] * 2 * LOOP_TOKENS)

@@ -2,12 +2,11 @@
 
 import operator
 import struct
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
-
-Int64s = NDArray[np.int64]
 
 
 class Tokens(Protocol):
@@ -17,17 +16,21 @@ class Tokens(Protocol):
     def __getitem__(self, part: slice, /) -> Any: ...
 
 
-def read_ids(tokens: Tokens, start: int, end: int) -> Int64s:
-    part = tokens[start:end]
-    if type(part) is not list:
-        if isinstance(part, np.ndarray) and part.ndim == 1 and part.dtype.kind == "i":
-            return np.ascontiguousarray(part, np.int64)
-        part = part.tolist() if hasattr(part, "tolist") else part
+def packed(ids: Any) -> bytes:
+    """As int64. From a list, this is twice as fast as making an array."""
+    if type(ids) is not list:
+        if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind == "i":
+            return ids.astype(np.int64, copy=False).tobytes()
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
     try:
-        # Twice as fast as np.array, which would also take floats and strings.
-        return np.frombuffer(struct.pack(f"{len(part)}q", *part), np.int64)
+        return _packer(len(ids))(*ids)
     except (struct.error, TypeError):
-        return np.array([_in_64_bits(token) for token in part], np.int64)
+        return _packer(len(ids))(*map(_in_64_bits, ids))
+
+
+@lru_cache(maxsize=16)
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}q").pack
 
 
 def _in_64_bits(token: Any) -> int:

@@ -9,8 +9,10 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from samplerkit.host.jit import IDS64, INDICES, INT, inline, kernel
-from samplerkit.loops.ids import Int64s
+from samplerkit.host.jit import INDICES, INT, inline, kernel
+
+Int64s = NDArray[np.int64]
+PACKED_IDS = types.Bytes(types.uint8, 1, "C", readonly=True)
 
 SERIAL_BITS = 22
 SERIAL_MASK = (1 << SERIAL_BITS) - 1
@@ -57,12 +59,12 @@ def _fetch_homes(table: Int64s, keys: Int64s) -> int:
     return bits
 
 
-@kernel((IDS64, INT, INDICES, INDICES, INT, INT, INT))
+@kernel((PACKED_IDS, INT, INDICES, INDICES, INT, INT, INT))
 def extend_stretch(
-    ids: Int64s, gram: int, table: Int64s, old: Int64s, length: int, distinct: int, serial: int
+    ids: bytes, gram: int, table: Int64s, old: Int64s, length: int, distinct: int, serial: int
 ) -> tuple[int, int, int]:
     """Enters each gram of `ids` in `table`. A gram that it lacks may still be in `old`."""
-    keys = _keys(ids, gram)
+    keys = _keys(np.frombuffer(ids, np.int64), gram)
     # Slots are never negative; using the result keeps the compiler from dropping the reads.
     assert _fetch_homes(table, keys) >= 0
     assert not len(old) or _fetch_homes(old, keys) >= 0
@@ -97,20 +99,22 @@ def _advance(pattern: Int64s, borders: NDArray[np.int32], matched: int, token: i
     return matched + 1 if pattern[matched] == token else 0
 
 
-@kernel((IDS64,))
-def borders_of(pattern: Int64s) -> NDArray[np.int32]:
+@kernel((PACKED_IDS,))
+def borders_of(ids: bytes) -> NDArray[np.int32]:
     """For each prefix, the length of the longest shorter prefix that also ends it."""
+    pattern = np.frombuffer(ids, np.int64)
     borders = np.zeros(len(pattern), np.int32)
     for at in range(1, len(pattern)):
         borders[at] = _advance(pattern, borders, int(borders[at - 1]), pattern[at])
     return borders
 
 
-@kernel((IDS64, types.int32[::1], INT, IDS64))
+@kernel((PACKED_IDS, types.int32[::1], INT, PACKED_IDS))
 def match(
-    pattern: Int64s, borders: NDArray[np.int32], matched: int, block: Int64s
+    wanted: bytes, borders: NDArray[np.int32], matched: int, searched: bytes
 ) -> tuple[int, int]:
     """Reads until the whole pattern is matched. Gives the tokens read and the tokens matched."""
+    pattern, block = np.frombuffer(wanted, np.int64), np.frombuffer(searched, np.int64)
     for at in range(len(block)):
         matched = _advance(pattern, borders, matched, block[at])
         if matched == len(pattern):

@@ -1,7 +1,7 @@
 """Whether a stretch of a reply is a copy from its prompt."""
 
 from samplerkit.loops.compiled import kernels
-from samplerkit.loops.ids import Int64s, Tokens, read_ids
+from samplerkit.loops.ids import Tokens, packed
 
 # The prompt is converted this many tokens at a time, and no copy of it is kept.
 _BLOCK = 2048
@@ -22,7 +22,7 @@ class PromptSearch:
         if end - start > len(self._prompt):
             return False
         if start != self._start or not self._match_goes_on(generated, end):
-            place = self._find(read_ids(generated, start, end))
+            place = self._find(packed(generated[start:end]))
             if place is None:
                 return False
             self._place = place
@@ -31,17 +31,17 @@ class PromptSearch:
 
     def _match_goes_on(self, generated: Tokens, end: int) -> bool:
         shift = self._place - self._start
-        expected = read_ids(self._prompt, self._end + shift, end + shift)
-        return expected.tobytes() == read_ids(generated, self._end, end).tobytes()
+        expected = self._prompt[self._end + shift : end + shift]
+        return packed(expected) == packed(generated[self._end : end])
 
-    def _find(self, stretch: Int64s) -> int | None:
+    def _find(self, stretch: bytes) -> int | None:
         """Knuth-Morris-Pratt, from the last match on first, since copying mostly goes forward."""
         borders = kernels().borders_of(stretch)
-        for first, last in (self._place, len(self._prompt)), (0, self._place + len(stretch) - 1):
+        for first, last in (self._place, len(self._prompt)), (0, self._place + len(borders) - 1):
             matched = 0
             for at in range(first, last, _BLOCK):
-                block = read_ids(self._prompt, at, min(at + _BLOCK, last))
+                block = packed(self._prompt[at : min(at + _BLOCK, last)])
                 read, matched = kernels().match(stretch, borders, matched, block)
-                if matched == len(stretch):
+                if matched == len(borders):
                     return int(at + read - matched)
         return None
