@@ -84,6 +84,7 @@ def lint(session):
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
 
 
 @nox.session(python=PYTHON, tags=["library"])
@@ -106,7 +107,6 @@ def slow(session):
 def release(session):
     """Builds the package, and installs it from a wheel and from git."""
     install(session, "core")
-    session.install("-q", "uv")
     pytest(session, "tests/release")
 
 
@@ -129,6 +129,7 @@ def build_exllamav2_sampler(session):
 
 engine_session("vllm-0.35.0", "tests/vllm", prepare=install_vllm_platform)
 engine_session("vllm-0.32.0", "tests/vllm_v1", prepare=install_vllm_platform)
+engine_session("vllm-0.30.0", "tests/vllm_old", prepare=install_vllm_platform)
 engine_session("aphrodite-0.23.0", "tests/aphrodite")
 engine_session("aphrodite-0.24.1", "tests/aphrodite")
 engine_session("exllamav2-0.2.4", "tests/exllamav2", prepare=build_exllamav2_sampler)

@@ -6,14 +6,20 @@ from typing import TYPE_CHECKING
 from samplerkit.errors import SettingsError
 
 if TYPE_CHECKING:
+    from samplerkit.loops import find_loop
     from samplerkit.runtime.apply import apply
     from samplerkit.runtime.chain import Chain
     from samplerkit.settings import Settings
 
-__all__ = ["Chain", "Settings", "SettingsError", "apply"]
+__all__ = ["Chain", "Settings", "SettingsError", "apply", "find_loop"]
 
 # Loaded on first use: engines import this package at start, whether or not they sample with it.
-_MODULES = {"Chain": "runtime.chain", "Settings": "settings", "apply": "runtime.apply"}
+_MODULES = {
+    "Chain": "runtime.chain",
+    "Settings": "settings",
+    "apply": "runtime.apply",
+    "find_loop": "loops",
+}
 
 if not TYPE_CHECKING:
 

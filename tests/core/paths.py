@@ -29,7 +29,7 @@ def plain_torch(logits, histories, chains):
     return logits
 
 
-def without_triton(logits, histories, chains):
+def host_history(logits, histories, chains):
     """As on a GPU with the histories on the host: numba finds the tokens, and torch scatters."""
     logits = logits.clone()
     with as_float32(logits) as work:
@@ -55,7 +55,7 @@ def gpu_with_host_history(logits, histories, chains):
     return apply(logits.cuda(), histories, chains).cpu()
 
 
-BATCHED = (plain_torch, without_triton, triton, gpu, gpu_with_host_history)
+BATCHED = (plain_torch, host_history, triton, gpu, gpu_with_host_history)
 PATHS = {"host": apply} | {path.__name__: path for path in BATCHED}
 
 

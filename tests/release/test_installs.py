@@ -57,7 +57,7 @@ def test_the_wheel_is_whole(wheel):
     packages = [path.parent for path in ROOT.glob("*/samplerkit*/__init__.py")]
     assert len(packages) == 7
     assert {f"{package.name}/py.typed" for package in packages} <= names
-    assert {"samplerkit_patches.pth", "samplerkit/presets/creative.toml"} <= names
+    assert {"samplerkit_patches.pth", "samplerkit/config/presets/creative.toml"} <= names
     assert not [name for name in names if name.startswith("tests") or "__pycache__" in name]
     groups = ["vllm.general_plugins", "vllm.logits_processors", "aphrodite.general_plugins"]
     for group in ["console_scripts", "samplerkit", *groups]:
