@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from samplerkit import Settings
 
-__all__ = ["attach"]
+__all__ = ["attach", "looped"]
 
 Target = TypeVar("Target")
 
@@ -23,3 +23,10 @@ def attach(target: Target, settings: Settings | Mapping[str, Any]) -> Target:
 
     generators.attach(target, settings)
     return target
+
+
+def looped(target: Any) -> bool:
+    """Whether the loop guard ended this job, or the last call of one of the older generators."""
+    from samplerkit_exllamav2 import generators
+
+    return generators.looped(target)

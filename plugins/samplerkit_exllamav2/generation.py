@@ -37,10 +37,12 @@ def with_chain(
     own: Any, ours: Settings, tokenizer: Any, ends: Iterable[int], prompt_length: int | None = None
 ) -> Any:
     """A copy of the engine's settings with its samplers off. Bias, CFG, skew and hooks stay."""
-    engine = Capabilities(native=NATIVE, tokenizer=_vocabulary(tokenizer))
-    plan = admit(own_settings.translate(own, ours), {}, engine, Request(extra=ours))
+    fields = own_settings.translate(own, ours)
+    engine = Capabilities(native=NATIVE, own_fields=fields, tokenizer=_vocabulary(tokenizer))
+    plan = admit(fields, {}, engine, Request(extra=ours))
     copy = own.clone()
-    vars(copy).update(own_settings.OFF, temperature=plan.engine["temperature"])
+    if plan.engine:
+        vars(copy).update(own_settings.OFF, temperature=plan.engine["temperature"])
     setattr(copy, GENERATION, Generation(plan, ends, prompt_length))
     return copy
 

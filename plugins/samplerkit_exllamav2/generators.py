@@ -10,7 +10,7 @@ from exllamav2 import generator as engine
 from samplerkit import Settings
 from samplerkit.engine.worker import warm_up
 from samplerkit_exllamav2 import sampling
-from samplerkit_exllamav2.generation import with_chain
+from samplerkit_exllamav2.generation import GENERATION, with_chain
 from samplerkit_patches import Wrap
 from samplerkit_patches.structure import expect_parameters
 
@@ -36,6 +36,16 @@ def attach(target: Any, settings: Settings | Mapping[str, Any]) -> None:
     if is_job and target.generator is not None:  # An async job is queued as it is made.
         _admit_job(target, target.generator, ours)
     setattr(target, ATTACHED, ours)
+
+
+def looped(target: Any) -> bool:
+    target = getattr(target, "job", target)
+    if isinstance(target, engine.ExLlamaV2DynamicJob):
+        owner, histories = target.gen_settings, target.sequences[0].sequence_ids.torch()
+    else:
+        owner, histories = target, target.sequence_ids
+    chains = getattr(owner, GENERATION).chains if hasattr(owner, GENERATION) else []
+    return any(chain.looped(ids) for chain, ids in zip(chains, histories, strict=False))
 
 
 def _install() -> None:
@@ -78,8 +88,12 @@ def _begin(wrapped: Any, generator: Any, args: Any, kwargs: Any) -> Any:
     if not ours:
         return wrapped(*args, **kwargs)
     call = inspect.signature(wrapped).bind(*args, **kwargs)
-    stops = (*getattr(generator, "stop_tokens", ()), call.arguments.get("stop_token"))
+    stops = getattr(generator, "stop_tokens", None)
+    if stops is None:
+        stop = call.arguments.get("stop_token", -1)
+        stops = [generator.tokenizer.eos_token_id if stop == -1 else stop]
     stop_ids = [token for token in stops if token is not None]
     own = call.arguments["gen_settings"]
-    call.arguments["gen_settings"] = with_chain(own, ours, generator.tokenizer, stop_ids)
+    latest = call.arguments["gen_settings"] = with_chain(own, ours, generator.tokenizer, stop_ids)
+    setattr(generator, GENERATION, getattr(latest, GENERATION))
     return wrapped(*call.args, **call.kwargs)

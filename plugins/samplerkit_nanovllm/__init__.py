@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from samplerkit import Settings
 
-__all__ = ["attach"]
+__all__ = ["attach", "looped"]
 
 Params = TypeVar("Params")
 
@@ -19,3 +19,8 @@ def attach(params: Params, settings: Settings | Mapping[str, Any], tokenizer: An
     from samplerkit_nanovllm.params import with_chain
 
     return with_chain(params, settings, tokenizer)
+
+
+def looped(params: Any, prompt: list[int], generated: list[int]) -> bool:
+    """Whether the loop guard ended this reply. `params` are those that `attach` returned."""
+    return bool(params.logits_processor.chain(len(prompt)).looped(prompt + generated))

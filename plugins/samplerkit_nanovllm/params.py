@@ -33,13 +33,15 @@ def with_chain(params: Params, settings: Settings | Mapping[str, Any], tokenizer
         return copy.copy(params)
     if "repetition_penalty" in parsed.model_fields_set:
         own.repetition_penalty = 1.0
-    _check_penalty(own.repetition_penalty)
 
-    # The engine's draw takes no seed, so with one the chain does it all.
-    engine = Capabilities(native=NATIVE if parsed.seed is None else Native(), tokenizer=tokenizer)
     theirs = {name: getattr(own, name) for name in ("temperature", "top_k", "top_p")}
-    plan = admit(theirs, {}, engine, Request(extra=parsed))
-    own.temperature, own.top_k, own.top_p = plan.engine["temperature"] or 1.0, None, None
+    # The engine's draw takes no seed, so with one the chain does it all.
+    native = NATIVE if parsed.seed is None else Native()
+    engine = Capabilities(native=native, own_fields=theirs, tokenizer=tokenizer)
+    plan = admit(theirs, {}, engine, Request(extra=parsed, ignores_eos=own.ignore_eos))
+    if plan.engine:
+        _check_penalty(own.repetition_penalty)
+        own.temperature, own.top_k, own.top_p = plan.engine["temperature"] or 1.0, None, None
     own.logits_processor = Processor(plan, own.logits_processor)
     _install()
     attached: Params = own

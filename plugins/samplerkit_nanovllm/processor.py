@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from samplerkit import apply
+from samplerkit import Chain, apply
 from samplerkit.engine import Plan
 from samplerkit.engine.worker import draw
 
@@ -18,11 +18,14 @@ class Processor:
 
     def __init__(self, plan: Plan, first: Hook | None) -> None:
         self._plan, self._first = plan, first
-        self.start(0)  # Builds the tables now, and not in the engine's step.
+        self.chain(0)  # Builds the tables now, and not in the engine's step.
+
+    def chain(self, prompt_length: int) -> Chain:
+        end_id = getattr(self._plan.capabilities.tokenizer, "eos_token_id", None)
+        return self._plan.start(prompt_length, () if end_id is None else (end_id,))
 
     def start(self, prompt_length: int) -> Hook:
-        end_id = getattr(self._plan.capabilities.tokenizer, "eos_token_id", None)
-        chain = self._plan.start(prompt_length, () if end_id is None else (end_id,))
+        chain = self.chain(prompt_length)
 
         def hook(input_ids: Tensor, logits: Tensor) -> Tensor:
             # The caller's processor constrains the output, and a cut must see its mask.

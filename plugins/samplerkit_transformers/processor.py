@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from samplerkit import Chain, Settings, apply
-from samplerkit.engine import Capabilities, admit
+from samplerkit.engine import Capabilities, Request, admit
 from samplerkit_transformers.batch import Batch
 from samplerkit_transformers.generate_call import GenerateCall, end_ids_of, running_calls
 
@@ -46,7 +46,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
 
     def __init__(self, settings: Settings | Mapping[str, Any], tokenizer: Any = None):
         self.plan = admit(Settings.parse(settings), {}, Capabilities(tokenizer=tokenizer))
-        self._chain = self.plan.start()
+        self._chain = self.plan.start(end_ids=[0])  # Only a call of `generate` shows the real ones.
         self._tokenizer = tokenizer
         self._current = _Current()
 
@@ -59,6 +59,15 @@ class LogitsProcessor(transformers.LogitsProcessor):
         if error := next((chain.error for chain in batch.chains if chain.error), None):
             raise error
         return scores
+
+    def looped(self, sequences: torch.Tensor) -> list[bool]:
+        """For each row that this thread's last `generate` returned: did the loop guard end it?"""
+        if (batch := self._current.batch) is None:
+            raise RuntimeError("looped comes after generate, on the same thread")
+        # Beams have more rows than they return.
+        stride = len(batch.chains) // len(sequences)
+        rows = zip(batch.chains[::stride], batch.prompts[::stride], sequences.cpu(), strict=True)
+        return [chain.looped(torch.cat([ids, row[batch.width :]])) for chain, ids, row in rows]
 
     def _process(
         self, scores: torch.Tensor, histories: list[torch.Tensor], chains: list[Chain]
@@ -99,9 +108,9 @@ class LogitsProcessor(transformers.LogitsProcessor):
         return self.plan.start(0, end_ids, seed)
 
     def _admit(self, call: GenerateCall) -> None:
-        if call.beams or call.assisted:
-            mode = "beam search" if call.beams else "assisted generation"
-            admit(self.plan.settings, {}, Capabilities(no_state=mode, tokenizer=self._tokenizer))
+        mode = "beam search" if call.beams else "assisted generation" if call.assisted else None
+        engine = Capabilities(no_state=mode, tokenizer=self._tokenizer)
+        admit(self.plan.settings, {}, engine, Request(ignores_eos=not end_ids_of(call.config)))
         active = {field for step in self._chain.steps for field in step.fields}
         for name, neutral in (PENALTIES | (WARPERS if call.config.do_sample else {})).items():
             value = getattr(call.config, name)

@@ -11,7 +11,7 @@ from typing import Any
 import wrapt
 
 from samplerkit.engine import Request
-from samplerkit_vllm import chains, front_end, scheduler
+from samplerkit_vllm import chains, finish_reasons, front_end, scheduler
 from samplerkit_vllm.engine import Engine
 
 
@@ -23,6 +23,9 @@ def attach(engine: Engine) -> None:
     hook("v1.engine.parallel_sampling", "ParentRequest.get_child_info", _number_child)
     hook("v1.outputs", "ModelRunnerOutput.__init__", scheduler.report_failures)
     on_import(engine, "v1.core.sched.scheduler", scheduler.extend)
+    hook("v1.engine.output_processor", "OutputProcessor.add_request", finish_reasons.as_length)
+    chat = "entrypoints.openai.chat_completion.serving"
+    on_import(engine, chat, finish_reasons.keep_over_tool_calls)
     hook("entrypoints.generate.beam_search.offline", "BeamSearchOfflineMixin.beam_search", _beams)
     hook("entrypoints.llm", "LLM.chat", _chat)
     hook("entrypoints.llm", "LLM.enqueue_chat", _chat)
@@ -74,10 +77,10 @@ def _admit(process: Any, processor: Any, args: Any, kwargs: Any) -> Any:
         embedded = isinstance(prompt, Mapping) and prompt.get("prompt_embeds") is not None
         with front.engine.refusing():
             plan = front.plan(params, embedded)
-            params = front.engines_share(params, plan) if plan.engine else params
-            request = process(request_id, prompt, params, *rest, **more)
-            if plan.chain is not None:
-                front_end.add_chain(request, plan)
+            request = process(request_id, prompt, front.engines_share(params, plan), *rest, **more)
+            route = vars(params).get("samplerkit_route", "")
+            as_length = any(name in route for name in finish_reasons.LACKING_REPETITION)
+            front_end.add_chain_and_guard(request, plan, as_length)
         return request
 
     return admit(*args, **kwargs)
@@ -111,6 +114,7 @@ def _chat(chat: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 def _find_front_end(check_model: Any, handler: Any, args: Any, kwargs: Any) -> Any:
     """Every handler starts with this call, under other web apps and in `run-batch` too."""
+    front_end.route.set(type(handler).__name__)
     if processor := getattr(handler.models, "input_processor", None):
         processor.samplerkit.serve_this_request()
     return check_model(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""A chain travels to the workers in its request's `extra_args`, as plain data.
+"""A chain travels to the workers, and a guard to the scheduler, in `extra_args` as plain data.
 
 So workers need no tokenizer and draw no entropy, and every rank makes the same choices.
 """
@@ -12,7 +12,9 @@ from weakref import WeakSet
 from samplerkit import Chain, SettingsError
 from samplerkit.engine import is_setting
 
-KEY = "samplerkit_chain"
+KEY, GUARD_KEY = "samplerkit_chain", "samplerkit_guard"
+# The stop reason that the engine's own detector gives.
+LOOPED = "repetition_detected"
 # The chains in this worker that can fail: those with another package's step.
 fallible: WeakSet[Chain] = WeakSet()
 
@@ -26,6 +28,15 @@ def refuse_reserved(fields: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 def put(params: Any, chain: Chain) -> None:
     _put(params, chain.export() | {"child": 0})
+
+
+def put_guard(params: Any, table: bytes, as_length: bool) -> None:
+    _put(params, {"table": table, "as_length": as_length}, GUARD_KEY)
+
+
+def guard_of(params: Any) -> dict[str, Any] | None:
+    data = (getattr(params, "extra_args", None) or {}).get(GUARD_KEY)
+    return data if isinstance(data, dict) and isinstance(data.get("table"), bytes) else None
 
 
 def number_child(params: Any, index: int) -> None:
@@ -61,6 +72,6 @@ def _report_missed_admission() -> None:
     logging.getLogger("vllm.samplerkit").error(message)
 
 
-def _put(params: Any, data: dict[str, Any]) -> None:
+def _put(params: Any, data: dict[str, Any], key: str = KEY) -> None:
     # A new dict, because copies of the parameters share the old one.
-    params.extra_args = {**(params.extra_args or {}), KEY: data}
+    params.extra_args = {**(params.extra_args or {}), key: data}

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from samplerkit import SettingsError
-from samplerkit.engine import NEUTRAL, Capabilities, Native, within
+from samplerkit.engine import NEUTRAL, Capabilities, Native, Vocabulary, within
 from samplerkit_patches.control import is_applied
 
 _CUTS = ("temperature", "min_p", "top_k", "top_p")
@@ -22,6 +22,8 @@ _LIMITS = {
 # Model Runner V2 applies its penalties before a logits processor, and V1 after.
 RUNNER_V2 = Native(before=("penalties",), after=_CUTS, limits=_LIMITS)
 RUNNER_V1 = Native(after=("penalties", *_CUTS), limits=_LIMITS)
+# A render server leaves the tokenizer's part to the engine that it sends the request to.
+_UNSEEN = Vocabulary([], (), lambda _: [])
 
 
 class Engine:
@@ -47,6 +49,12 @@ class Engine:
     def capabilities(self, config: Any) -> Capabilities:
         """Without a configuration, what can be said of any such engine."""
         forked = () if self.hands_over_own_fields() else self.own_fields
+        reasoning = getattr(config, "reasoning_config", None)
+
+        def ids(*names: str) -> tuple[int, ...]:
+            found = (getattr(reasoning, f"{name}_token_ids", None) for name in names)
+            return tuple(next(filter(None, found), ()))
+
         return Capabilities(
             native=RUNNER_V1 if config and not self.uses_runner_v2(config) else RUNNER_V2,
             own_fields={*NEUTRAL, "seed", *forked},
@@ -57,6 +65,12 @@ class Engine:
             # The engine keeps a seed in an int64, and adds the child's number to it.
             largest_seed=2**63 - 2**20,
             most_bans=1024,
+            tokenizer=_UNSEEN,
+            runs_guard=True,
+            thinking_markers=(
+                ids("reasoning_start"),
+                ids("natural_reasoning_end", "reasoning_end"),
+            ),
         )
 
     @contextmanager

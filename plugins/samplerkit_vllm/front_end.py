@@ -27,6 +27,8 @@ from samplerkit_vllm.engine import Engine
 
 # The front end that is serving this HTTP request. A render server has none.
 serving: ContextVar[FrontEnd | None] = ContextVar("samplerkit_serving", default=None)
+# The name of that request's handler.
+route = ContextVar("samplerkit_route", default="")
 # What the offline call that is running says of its requests, which their parameters do not.
 offline_call = ContextVar("samplerkit_offline_call", default=Request())  # noqa: B039
 
@@ -63,7 +65,9 @@ class FrontEnd:
         request = Request(
             extra=chains.refuse_reserved(params.extra_args),
             must_copy=call.must_copy or params.structured_outputs is not None,
-            takes_defaults=call.takes_defaults and plan is None and not self.serves_http,
+            takes_defaults=not (self.serves_http or "samplerkit_plan" in vars(params)),
+            beams=call.beams,
+            ignores_eos=params.ignore_eos,
             has_embeddings=has_embeddings,
         )
         # A neutral value cannot be told from one that was not given.
@@ -75,19 +79,25 @@ class FrontEnd:
 
     def engines_share(self, params: Any, plan: Plan) -> Any:
         """A copy of the parameters, with only what the engine is to apply."""
-        params = params.clone()
-        for name, value in (plan.engine | dict(self.engine.own_fields)).items():
-            setattr(params, name, copy(value))
-        params.extra_args = _without_settings(params.extra_args) or None
-        vars(params).pop("sampling_type", None)
-        # The engine's own checks, which would otherwise fail later, where they stop its loop.
-        params.__post_init__()
+        if plan.engine or any(map(is_setting, params.extra_args or ())):
+            params = params.clone()
+            params.extra_args = _without_settings(params.extra_args) or None
+        if plan.engine:
+            for name, value in (plan.engine | dict(self.engine.own_fields)).items():
+                setattr(params, name, copy(value))
+            vars(params).pop("sampling_type", None)
+            # The engine's own checks, which would otherwise fail later, where they stop its loop.
+            params.__post_init__()
         return params
 
 
-def add_chain(request: Any, plan: Plan) -> None:
+def add_chain_and_guard(request: Any, plan: Plan, as_length: bool) -> None:
     """For a request that the engine has processed: only then are its prompt and end ids known."""
     params, embeds = request.sampling_params, request.prompt_embeds
+    if table := plan.guard_table(params.all_stop_token_ids):
+        chains.put_guard(params, table, as_length)
+    if plan.chain is None:
+        return
     length = len(request.prompt_token_ids if embeds is None else embeds)
     chain = plan.start(length, params.all_stop_token_ids)
     if embeds is not None:
@@ -117,16 +127,15 @@ def http_params(engine: Engine, request: Any, convert: Callable[[Any], Any], **f
         values = {**plan.engine, **engine.own_fields, engine.xargs: _without_settings(xargs)}
         changes = {name: values[name] for name in values.keys() & type(request).model_fields}
         params = convert(request.model_copy(update=changes))
-        # As plain data too, since a render server sends the parameters on as JSON.
-        ours = plan.settings.model_dump(mode="json", exclude_defaults=True)
-        params.extra_args = {**(params.extra_args or {}), **ours} or None
     else:
         params = convert(request)
+    # As plain data too, since a render server sends the parameters on as JSON.
+    params.extra_args = {**_without_settings(params.extra_args), **plan.fields()} or None
     if plan.bans:
         # The engine's least bias, -100, would leave the token live.
         params.logit_bias = (params.logit_bias or {}) | dict.fromkeys(plan.bans, -math.inf)
     engine.complete_params(request, params)
-    vars(params)["samplerkit_plan"] = plan if front or not plan.engine else None
+    vars(params).update(samplerkit_plan=plan if front else None, samplerkit_route=route.get())
     return params
 
 

@@ -1,16 +1,18 @@
-"""Ends the request of a chain that has failed in a worker, with the finish reason "error".
+"""In the engine's scheduler: the loop guard, and the end of a request whose chain has failed.
 
-A worker's output has no field for that. So the chain's id goes into `prompt_logprobs_dict`, where
-the engine looks up request ids only.
+A worker's output has no field for a failure. So the chain's id goes into `prompt_logprobs_dict`,
+where the engine looks up request ids only.
 """
 
+import sys
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 import wrapt
 
-from samplerkit_vllm import chains
+from samplerkit.engine import LoopGuard
+from samplerkit_vllm import chains, thinking
 
 _FAILED = "samplerkit failed: "
 
@@ -24,27 +26,77 @@ def report_failures(init: Any, output: Any, args: Any, kwargs: Any) -> None:
 
 
 def extend(module: ModuleType) -> None:
+    def start(init: Any, scheduler: Any, args: Any, kwargs: Any) -> None:
+        init(*args, **kwargs)
+        scheduler.samplerkit_to_close = set()
+        LoopGuard.warm_up()
+
+    def add(add_request: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
+        request = args[0] if args else kwargs["request"]
+        if guard := chains.guard_of(request.sampling_params):
+            _extend_check_stop(module)
+            request.samplerkit_guard = _Guard(scheduler, request, guard["table"])
+            request.samplerkit_due = 0
+        return add_request(*args, **kwargs)
+
     def update(update_from_output: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         output = args[1] if len(args) > 1 else kwargs["model_runner_output"]
         if failed := {key for key in output.prompt_logprobs_dict if key.startswith(_FAILED)}:
             _extend_check_stop(module)
             for request in scheduler.requests.values():
                 if _FAILED + chains.id_of(request.sampling_params) in failed:
-                    request.samplerkit_failed = True
-        return update_from_output(*args, **kwargs)
+                    request.samplerkit_guard, request.samplerkit_due = None, 0
+        outputs = update_from_output(*args, **kwargs)
+        while scheduler.samplerkit_to_close:
+            request = scheduler.samplerkit_to_close.pop()
+            # One that has just been preempted is closed once it runs again.
+            if request.status.name == "RUNNING":
+                thinking.close(scheduler, request, request.samplerkit_guard, outputs)
+        return outputs
 
-    wrapt.wrap_function_wrapper(module, "Scheduler.update_from_output", update)
+    for name, wrapper in [
+        ("__init__", start),
+        ("add_request", add),
+        ("update_from_output", update),
+    ]:
+        wrapt.wrap_function_wrapper(module, f"Scheduler.{name}", wrapper)
+
+
+class _Guard(LoopGuard):
+    def __init__(self, scheduler: Any, request: Any, table: bytes) -> None:
+        super().__init__(table, request.prompt_token_ids or (), f"request {request.request_id}")
+        self._scheduler = scheduler
+
+    def ends(self, request: Any) -> bool:
+        # The list itself: its read-only view costs a call for each access.
+        generated, scheduler = request._output_token_ids, self._scheduler
+        action = self.look(generated, 0) and self.look(generated, thinking.room(scheduler, request))
+        request.samplerkit_due = self.due
+        scheduler.samplerkit_to_close.discard(request)
+        if action == "close":
+            scheduler.samplerkit_to_close.add(request)
+        elif action == "end" and len(generated) >= request.sampling_params.min_tokens:
+            self.report("ended")
+            return True
+        return False
 
 
 @cache
 def _extend_check_stop(module: ModuleType) -> None:
     """It runs for each token of each request, so it is left alone until there is a need."""
-    stock = module.check_stop
+    stock, statuses = module.check_stop, module.RequestStatus
+    # The length of output from which a request needs our attention.
+    module.Request.samplerkit_due = sys.maxsize
 
     def check_stop(request: Any, max_model_len: int) -> Any:
-        if getattr(request, "samplerkit_failed", False):
-            request.status, request.resumable = module.RequestStatus.FINISHED_ERROR, False
-            return True
-        return stock(request, max_model_len)
+        if len(request._output_token_ids) < request.samplerkit_due:
+            return stock(request, max_model_len)
+        if request.samplerkit_guard is None:
+            request.status, request.resumable = statuses.FINISHED_ERROR, False
+        elif not stock(request, max_model_len):
+            if not request.samplerkit_guard.ends(request):
+                return False
+            request.status, request.stop_reason = statuses.FINISHED_REPETITION, chains.LOOPED
+        return True
 
     vars(module)["check_stop"] = check_stop

@@ -12,6 +12,7 @@ from tests.conformance import Conformance, Request
 from tests.conformance.oracle import Oracle
 from tests.support.patching import unpatched_and_patched
 from tests.support.vllm_engine import model_runner
+from tests.vllm.guarding import Guarding
 from tests.vllm.scenes import on_triton_kernels
 from tests.vllm_v1.runner_v1 import DRY, GREEDY
 
@@ -67,3 +68,7 @@ def test_what_cannot_work_here_is_refused_with_the_variable_that_selects_v1(orac
 def test_installing_is_no_reason_to_fall_back_to_v1(llm):
     assert llm.llm_engine.aphrodite_config._get_v2_model_runner_unsupported_features() == []
     assert "aphrodite.logits_processors" not in distribution("samplerkit").entry_points.groups
+
+
+class TestLoopGuard(Guarding):
+    pass

@@ -19,7 +19,8 @@ def test_everything_works_in_few_short_requests():
     assert troubles(report) == {}
     assert report.exit_code == 0
     assert report.requests == len(toy.bodies) + 1 < 100
-    assert max(body["max_tokens"] for body in toy.bodies) <= 12
+    # The loop guard's probe, and that request without the guard.
+    assert [body["max_tokens"] for body in toy.bodies if body["max_tokens"] > 12] == [36, 36]
 
 
 def test_default_samplers_are_turned_off():

@@ -13,6 +13,7 @@ import numpy as np
 
 from tests.check.toy_model import BREAKERS, NEWLINE, WORDS, ToyModel, encode
 from tests.support import definitions
+from tests.support.loop_definition import find_loop
 
 
 class HttpError(Exception):
@@ -83,6 +84,8 @@ class ToyServer:
             tokens.append(self.draw(processed, generator))
             if count := settings.get("logprobs"):
                 candidates.append(best_logprobs(self.logprobs(raw, processed), count))
+            if settings.get("loop_guard") and find_loop(tokens, prompt, settings["loop_tokens"]):
+                break
         return tokens, candidates
 
 

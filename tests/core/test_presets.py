@@ -109,7 +109,7 @@ def test_canonical_json_loads_back_the_same(tmp_path, fields):
 @pytest.mark.filterwarnings("error")
 def test_each_shipped_preset_loads_and_says_when_to_use_it():
     listing = command()
-    assert list(SHIPPED) == ["chat", "creative", "no-loops", "precise"]
+    assert list(SHIPPED) == ["agent", "chat", "creative", "no-loops", "precise"]
     assert listing.count(" For ") == len(SHIPPED)
     assert all(active_steps(Settings.load(name)) for name in SHIPPED)
 

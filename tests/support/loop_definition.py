@@ -23,3 +23,22 @@ def is_in_loop(reply, prompt, loop_tokens):
         and len(stretch) >= 3 * len(distinct)
         and not any(prompt[at : at + len(stretch)] == stretch for at in range(len(prompt)))
     )
+
+
+def forced_tokens(generated, prompt, loop_tokens, start, end, closing, end_ids):
+    """The tokens that the guard leaves for the next one, or None."""
+    found = find_loop(generated, prompt, loop_tokens)
+    if found is None:
+        return None
+    before, thinking = prompt + generated[:found], False
+    for at in range(1, len(before) + 1):
+        if before[:at][-len(start) :] == start:
+            thinking = True
+        if before[:at][-len(end) :] == end or before[at - 1] in end_ids:
+            thinking = False
+    written, answer = generated[found:][: len(closing)], generated[found + len(closing) :]
+    if not thinking or written != closing[: len(written)]:
+        return end_ids
+    if written != closing:
+        return [closing[len(written)]]
+    return None if find_loop(answer, prompt, loop_tokens) is None else end_ids

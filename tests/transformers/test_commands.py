@@ -52,6 +52,7 @@ def test_the_demo_shows_a_loop_and_its_cure(run):
     assert f"{LOOPING_PROMPT} a small town, with only 100 residents[. It is a small town" in left
     assert f"{LOOPING_PROMPT} a small town, with only 100 residents. It's a quiet place" in right
     assert "[" not in right
+    assert "the guard ends it after 64 tokens" in " ".join(output.split())
     assert output.endswith("\n")
 
 

@@ -17,6 +17,7 @@ from tests.conformance.oracle import Oracle
 from tests.support import reference, vllm_engine
 from tests.support.manual import run_readme_line
 from tests.vllm import offline
+from tests.vllm.guarding import GUARD, Guarding
 from tests.vllm.scenes import (
     TIGHT,
     assert_logprobs_are_the_cores,
@@ -181,3 +182,24 @@ def test_a_request_that_asks_for_nothing_takes_the_stock_path(llm, extra_args):
 def test_refusals(llm, extra_args, message):
     with pytest.raises(SettingsError, match=message):
         admitted(llm, SamplingParams(extra_args=extra_args))
+
+
+class TestLoopGuard(Guarding):
+    pass
+
+
+def test_a_guarded_request_stays_on_the_stock_path(llm):
+    own = {"temperature": 0.7, "top_p": 0.9, "min_p": 0.1}
+    params = admitted(llm, SamplingParams(**own, extra_args={"loop_guard": True}))
+    assert {name: getattr(params, name) for name in own} == own
+    assert offline.processors(llm)[0].add_request(0, params) is False
+
+
+def test_the_guard_outlasts_preemption(llm, tokenizer):
+    # One token is all that these may say, and four of them do not fit the cache.
+    fields = {"allowed_token_ids": [70], "max_tokens": 40, "extra_args": GUARD}
+    prompts = [{"prompt_token_ids": prompt} for prompt in long_prompts(tokenizer, 4)]
+    with expecting_preemption(llm):
+        results = llm.generate(prompts, SamplingParams(**fields), use_tqdm=False)
+    ends = {(it.outputs[0].finish_reason, len(it.outputs[0].token_ids)) for it in results}
+    assert ends == {("repetition", 32)}

@@ -13,6 +13,7 @@ from tests.conformance import Request
 from tests.conformance.oracle import Oracle
 from tests.support import vllm_engine
 from tests.vllm import offline
+from tests.vllm.guarding import Guarding
 
 DEFAULTS = {"dry_multiplier": 4}
 
@@ -94,3 +95,7 @@ def test_defaults_skip_speech(llm):
 
     assert not gets_a_chain()
     assert gets_a_chain(vllm_xargs=DEFAULTS)
+
+
+class TestLoopGuard(Guarding):
+    pass

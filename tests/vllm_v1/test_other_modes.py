@@ -7,6 +7,7 @@ from tests.conformance import Conformance, Request
 from tests.conformance.oracle import Oracle
 from tests.support import vllm_engine
 from tests.vllm import offline
+from tests.vllm.guarding import GUARD, LOOP, MARKERS, replies
 
 
 def test_with_speculative_decoding_only_a_request_for_a_chain_is_refused(tokenizer):
@@ -17,6 +18,9 @@ def test_with_speculative_decoding_only_a_request_for_a_chain_is_refused(tokeniz
             oracle.generate(Request(oracle.loop, {"dry_multiplier": 1}, 1))
         theirs = {"temperature": 0, "dry_multiplier": 0, "repetition_penalty": 2}
         oracle.check_greedy(Request(oracle.loop, theirs, 1))
+        # The guard works here too, but cannot close a thought.
+        (reply,) = replies(llm, ("<issue_start>" + LOOP, GUARD | MARKERS, {"max_tokens": 99}))
+        assert (reply.finish_reason, len(reply.token_ids)) == ("repetition", 32)
 
 
 def test_sync_scheduling_with_the_processor_given_explicitly_too(tokenizer):

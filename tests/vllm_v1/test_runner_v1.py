@@ -8,6 +8,7 @@ from tests.conformance import Conformance
 from tests.conformance.oracle import Oracle
 from tests.support import vllm_engine
 from tests.vllm import offline
+from tests.vllm.guarding import Guarding
 from tests.vllm.scenes import TIGHT
 from tests.vllm_v1 import spy
 from tests.vllm_v1.runner_v1 import RunnerV1
@@ -43,3 +44,7 @@ class TestRunnerV1(RunnerV1):
     @pytest.fixture
     def outputs(self, llm):
         return partial(offline.outputs, llm)
+
+
+class TestLoopGuard(Guarding):
+    pass

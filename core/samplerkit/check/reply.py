@@ -27,6 +27,7 @@ class Reply:
     text: str
     positions: tuple[Position, ...]  # Empty unless there are logprobs, and they spell the text.
     has_prompt_logprobs: bool
+    finish_reason: str | None = None
 
 
 def read_reply(content: Any) -> Reply:
@@ -44,7 +45,10 @@ def read_reply(content: Any) -> Reply:
     except (ValueError, LookupError, TypeError, AttributeError):
         positions = ()
     spelled = "".join(position.token for position in positions) == text
-    return Reply(text, positions if spelled else (), bool(choice.get("prompt_logprobs")))
+    has_prompt_logprobs = bool(choice.get("prompt_logprobs"))
+    return Reply(
+        text, positions if spelled else (), has_prompt_logprobs, choice.get("finish_reason")
+    )
 
 
 def read_positions(logprobs: Any) -> tuple[Position, ...]:

@@ -11,6 +11,7 @@ from samplerkit.check.probes.breaks import BREAKS
 from samplerkit.check.probes.counts import COUNT_PENALTIES
 from samplerkit.check.probes.cuts import CUTS, dynamic_temperature
 from samplerkit.check.probes.dry import dry_history, dry_in_chat
+from samplerkit.check.probes.guard import Guard
 from samplerkit.check.probes.neighbours import neighbours, prompt_logprobs
 from samplerkit.check.probes.seed import seed
 from samplerkit.check.probes.temperature import temperature
@@ -26,6 +27,7 @@ PROBES: dict[str, Probe] = {
     "dynamic_temperature": dynamic_temperature,
     **{penalty.name: penalty for penalty in COUNT_PENALTIES},
     **{breaker.name: breaker for breaker in BREAKS},
+    "loop_guard": Guard("loop_guard", [{"loop_guard": True, "loop_tokens": 16}]),
     **{step.name: Added(step.name, [dict(step.example)]) for step in added_steps()},
     "dry_history": dry_history,
     "dry_in_chat": dry_in_chat,

@@ -18,7 +18,7 @@ from samplerkit.steps.reserved import UNRELATED
 _INDIRECT = {"dynatemp": "ignore_prompt", "do_sample": "ignore_prompt", "dynatemp_range": "top_a"}
 _STATIC_TEMPERATURE = {"dynatemp_low": 0.0, "dynatemp_high": 0.0, "dynatemp_range": 0.0}
 # An unknown field that starts like this is a misspelt setting, and not some other plugin's.
-_OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_")
+_OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_", "loop_g", "loop_t")
 
 
 @dataclass

@@ -8,6 +8,7 @@ from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.native import NEUTRAL, Native
 from samplerkit.engine.plan import Plan
 from samplerkit.engine.request import Request
+from samplerkit.loops.guard import LoopGuard
 from samplerkit.runtime.history import TokenBuffer
 from samplerkit.text.vocabulary import Vocabulary
 from samplerkit.versions import within
@@ -15,6 +16,7 @@ from samplerkit.versions import within
 __all__ = [
     "NEUTRAL",
     "Capabilities",
+    "LoopGuard",
     "Native",
     "Plan",
     "Request",

@@ -15,6 +15,7 @@ from samplerkit.engine.request import Request
 from samplerkit.errors import SettingsError, SettingsWarning
 from samplerkit.settings import Settings, from_checked, given_values
 from samplerkit.steps import Step, active_steps
+from samplerkit.steps.builtin.loop_guard import STEP as GUARD
 
 _PLAIN = Request()
 
@@ -29,33 +30,59 @@ def admit(
 
     From weakest to strongest: the model's defaults, the server's, `fields`, and `request.extra`.
     """
-    if request.must_copy or not request.takes_defaults:
-        defaults = {}
+    guard_defaults, defaults = _defaults_for(request, defaults)
     extra = _read(request.extra, capabilities)
-    is_ours = bool(defaults or extra.layer) or _asks_for_us(fields, capabilities)
-    sent = _read(fields, capabilities, with_own_fields=is_ours)
+    # The guard alone leaves sampling to the engine, so that every other reply is the stock one.
+    samples = bool(defaults or _apart(extra.layer)[1]) or _asks_for_a_sampler(fields, capabilities)
+    sent = _read(fields, capabilities, with_own_fields=samples)
     notes = (*sent.warnings, *extra.warnings)
     for note in notes:
         warnings.warn(note, SettingsWarning, stacklevel=2)
     bans = () if isinstance(fields, Settings) else token_bans(fields, capabilities)
-    if not is_ours:
-        return Plan(Settings(), {}, None, bans, notes, capabilities)
 
-    model = read_shared({name: request.model_defaults.get(name) for name in NEUTRAL})
-    settings = from_checked(merge(model.layer, defaults, sent.layer, extra.layer))
+    model = {name: request.model_defaults.get(name) for name in NEUTRAL if samples}
+    layers = (read_shared(model).layer, guard_defaults, defaults, sent.layer, extra.layer)
+    settings = from_checked(merge(*layers))
     if (settings.seed or 0) > capabilities.largest_seed:
         raise SettingsError(f"seed should be at most {capabilities.largest_seed}")
-    chain, engine = _split(settings, capabilities, request)
+    guard, samplers = _apart(given_values(settings))
+    chain, engine = None, dict[str, Any]()
+    if samples:
+        chain, engine = _split(from_checked(samplers), capabilities, request)
+        engine = engine | {"seed": settings.seed}
+    if settings.loop_guard and not capabilities.runs_guard:
+        if request.ignores_eos and settings.loop_guard is True:
+            raise SettingsError("loop_guard cannot end a request that ignores its end token")
+        chain = from_checked(guard | ({} if chain is None else given_values(chain)))
     if chain is not None:
         _refuse_what_cannot_run(chain, capabilities)
-    return Plan(settings, engine | {"seed": settings.seed}, chain, bans, notes, capabilities)
+    plan = Plan(settings, engine, chain, bans, notes, capabilities)
+    if settings.loop_guard:
+        GUARD.check(settings, has_tokenizer=capabilities.tokenizer is not None)
+        plan.guard_table()  # Refuses half a pair of markers before a stream has begun.
+    return plan
 
 
-def _asks_for_us(fields: Settings | Mapping[str, Any], engine: Capabilities) -> bool:
+def _defaults_for(request: Request, defaults: Layer) -> tuple[Layer, Layer]:
+    """The guard's and the samplers'. The guard does no harm to a reply that has to copy."""
+    guard, samplers = _apart({} if request.beams else defaults)
+    if request.ignores_eos:
+        guard.pop("loop_guard", None)
+    return guard, samplers if request.takes_defaults and not request.must_copy else {}
+
+
+def _apart(layer: Layer) -> tuple[Layer, Layer]:
+    """The guard's settings, and the others."""
+    guard = {name: value for name, value in layer.items() if name in GUARD.settings}
+    return guard, {name: value for name, value in layer.items() if name not in guard}
+
+
+def _asks_for_a_sampler(fields: Settings | Mapping[str, Any], engine: Capabilities) -> bool:
     if isinstance(fields, Settings):
-        return bool(fields.model_fields_set)
+        return bool(fields.model_fields_set - GUARD.settings.keys())
     sent = (name for name, value in fields.items() if value is not None)
-    return any(is_setting(name) for name in sent if name not in engine.own_fields)
+    ours = (name for name in sent if name not in engine.own_fields and is_setting(name))
+    return any(name.strip().lower() not in GUARD.settings for name in ours)
 
 
 def _read(

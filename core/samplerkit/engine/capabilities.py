@@ -23,6 +23,11 @@ class Capabilities:
     no_state: str | None = None
     no_masks: str | None = None
 
+    # Whether it follows replies with a `LoopGuard` itself, so that a chain need not.
+    runs_guard: bool = False
+    # The tokens that open and close a thinking block, if it has been told of them.
+    thinking_markers: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+
     # A Hugging Face tokenizer or a `Vocabulary`.
     tokenizer: Any = None
     vocab_size: int | None = None

@@ -17,8 +17,10 @@ class Request:
     model_defaults: Mapping[str, Any] = field(default_factory=dict)
     # Whether it calls tools or has structured output, and so must be free to repeat itself.
     must_copy: bool = False
-    # False on a route that a server's defaults do not cover, and with beam search.
+    # False on a route that a server's defaults do not cover, but for the loop guard.
     takes_defaults: bool = True
+    beams: bool = False
+    ignores_eos: bool = False
     # Whether part of its prompt came as embeddings.
     has_embeddings: bool = False
 
@@ -29,6 +31,5 @@ class Request:
         shape = body.get("response_format")
         is_structured = isinstance(shape, Mapping) and shape.get("type") != "text"
         must_copy = calls_tools or is_structured or body.get("structured_outputs") is not None
-        if body.get("use_beam_search"):
-            facts["takes_defaults"] = False
-        return Request(must_copy=must_copy, **facts)
+        beams, ignores_eos = bool(body.get("use_beam_search")), bool(body.get("ignore_eos"))
+        return Request(must_copy=must_copy, beams=beams, ignores_eos=ignores_eos, **facts)

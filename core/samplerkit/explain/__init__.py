@@ -56,11 +56,13 @@ def show_steps(
     console.print(report(Explanation(logits, ids, settings, tokenizer, ends), top, console.width))
 
 
-def show_demo(generate: Callable[[Settings, Any], None], prompt: list[int], tokenizer: Any) -> None:
-    """`generate(settings, streamer)` continues the prompt."""
+def show_demo(
+    generate: Callable[..., None], prompt: list[int], tokenizer: Any, max_tokens: int
+) -> None:
+    """`generate(max_tokens, settings, streamer)` continues the prompt."""
     from samplerkit.explain.side_by_side import compare
 
-    compare(generate, prompt, tokenizer)
+    compare(generate, prompt, tokenizer, max_tokens)
 
 
 def _json_or_text(value: str) -> Any:

@@ -1,5 +1,6 @@
-"""The demo: one prompt continued without DRY and with it, in two columns that fill as it runs."""
+"""The demo: one prompt continued without DRY and with it, side by side; then with the guard."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -13,10 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from samplerkit.explain.repeats import SHORTEST_REPEAT, repeated
+from samplerkit.loops import LOOP_TOKENS, find_loop
 from samplerkit.printable import printable
 from samplerkit.settings import Settings
 
 MULTIPLIER = 0.8
+GUARD_TOKENS, GUARDED_LIMIT = 32, 256
 WIDEST = 100
 REPEAT_STYLE = "red"
 
@@ -65,8 +68,13 @@ class Side:
         return Text(f"Repeated tokens: {repeats} of {len(self.tokens)}", style=style)
 
 
-def compare(generate: Callable[[Settings, Side], None], prompt: list[int], tokenizer: Any) -> None:
-    """`generate(settings, streamer)` continues the prompt."""
+def compare(
+    generate: Callable[[int, Settings, Side], None],
+    prompt: list[int],
+    tokenizer: Any,
+    max_tokens: int,
+) -> None:
+    """`generate(max_tokens, settings, streamer)` continues the prompt."""
     console = Console()
     live = Live(console=console, auto_refresh=False, transient=True)
 
@@ -79,8 +87,30 @@ def compare(generate: Callable[[Settings, Side], None], prompt: list[int], token
     ]
     with live:
         for side in sides:
-            generate(side.settings, side)
+            generate(max_tokens, side.settings, side)
     console.print(_screen(sides, console))
+
+    # The demo says what the guard did in its own words.
+    logging.getLogger("samplerkit").addHandler(logging.NullHandler())
+    guard = Settings(temperature=0, loop_guard=True, loop_tokens=GUARD_TOKENS)
+    guarded = Side("", guard, prompt, tokenizer, lambda: None)
+    with console.status("With the loop guard"):
+        generate(GUARDED_LIMIT, guard, guarded)
+    console.print()
+    console.print(_guards_result(guarded))
+
+
+def _guards_result(side: Side) -> Text:
+    cut = find_loop(side.tokens, side.prompt, GUARD_TOKENS)
+    if cut is None:
+        outcome = f"finds no loop in its {len(side.tokens)} tokens"
+    else:
+        outcome = f"ends it after {cut} tokens, of the {GUARDED_LIMIT} that it was allowed"
+    return Text.assemble(
+        ("With loop_guard", "bold"),
+        f" the text is the left one, token for token, and the guard {outcome}. To be quick, ",
+        f"loop_tokens is {GUARD_TOKENS} here and not {LOOP_TOKENS}.",
+    )
 
 
 def _screen(sides: list[Side], console: Console) -> Group:

@@ -44,14 +44,14 @@ def apply(
         raise ValueError("the rows of logits share their memory, so inplace cannot be used")
 
     for row, chain in enumerate(chains):
-        if chain is not None and chain.error is not None:
-            keep_only(logits.detach().select(0, row), chain.end_ids)
+        if chain is not None and chain.may_force and (tokens := chain.forced(histories[row])):
+            keep_only(logits.detach().select(0, row), tokens)
     if on_host and dtype is torch.float32:
         array = logits.numpy(force=logits.requires_grad)
         if array.strides[1] == array.itemsize:
             _row_runner()(array, histories, chains)
             return logits
-    if any(chain is not None and chain.steps for chain in chains):
+    if any(chain is not None and chain.logit_steps for chain in chains):
         with as_float32(logits) as work:
             if on_host:
                 _row_runner()(work.numpy(), histories, chains)

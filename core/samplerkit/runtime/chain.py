@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samplerkit.arrays import Ids
+from samplerkit.arrays import History, Ids
 from samplerkit.backends.randomness import key_of, private_seed
 from samplerkit.config.fields import every_setting
-from samplerkit.errors import StepError
+from samplerkit.errors import SettingsError, StepError
+from samplerkit.runtime.guarding import ForcingGuard
 from samplerkit.runtime.history import HistoryReader
 from samplerkit.runtime.state import StepState
 from samplerkit.settings import Settings
@@ -54,6 +55,10 @@ class Chain:
         tabled = [step for step in self.steps if type(step).make_table is not Step.make_table]
         vocabulary = Vocabulary.of(tokenizer) if tabled and tokenizer is not None else None
         self.end_ids = tuple(sorted(set(map(int, end_ids))))
+        if self.settings.loop_guard is True and not self.end_ids:
+            if (eos := getattr(tokenizer, "eos_token_id", None)) is None:
+                raise SettingsError("loop_guard needs an end token, and none is known")
+            self.end_ids = (eos,)
         tokens = Tokens(vocabulary, self.end_ids, vocab_size)
         self.tables: dict[str, Ids] = {}
         for step in tabled:
@@ -71,6 +76,10 @@ class Chain:
         self.seed, self.key, self.prompt_length = seed, key_of(seed), int(prompt_length)
         cuts = (step for step in self.steps if isinstance(step, ThresholdCut))
         self.thresholds = {cut.name: cut.thresholds(self.settings) for cut in cuts}
+        self.logit_steps = tuple(step for step in self.steps if step.on_logits)
+        table = self.tables.get("loop_guard")
+        self._guard = None if table is None else ForcingGuard(table, self.prompt_length)
+        self.may_force = self._guard is not None or self.error is not None
         self.stateful = any(step.stateful for step in self.steps)
         self.reads_history = self.stateful or any(step.reads_history for step in self.steps)
         self.reader = HistoryReader()
@@ -80,11 +89,15 @@ class Chain:
 
     def __getstate__(self) -> dict[str, Any]:
         """Steps go by name, since a copy must run the registered ones."""
-        return vars(self) | {"steps": [step.name for step in self.steps], "records": {}}
+        return vars(self) | {
+            "steps": [it.name for it in self.steps],
+            "logit_steps": (),
+            "records": {},
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         steps = tuple(registry().by_name[name] for name in state["steps"])
-        vars(self).update(state, steps=steps)
+        vars(self).update(state, steps=steps, logit_steps=tuple(s for s in steps if s.on_logits))
 
     def fork(self, prompt_length: int | None = None) -> Chain:
         """A chain for another request, with the same settings, tables and key."""
@@ -97,7 +110,24 @@ class Chain:
     def fail(self, what: str, cause: Exception) -> None:
         self.error = StepError(f"{what} failed: {type(cause).__name__}: {cause}")
         logger.error("samplerkit ends a request, because %s", self.error, exc_info=cause)
-        self.steps, self.records = (), {}
+        self.steps = self.logit_steps = ()
+        self.records, self.may_force = {}, True
+
+    def forced(self, history: History | None) -> tuple[int, ...] | None:
+        """The tokens of which the next must be one, if the model is not free to choose."""
+        if self.error is not None:
+            return self.end_ids
+        return None if self._guard is None or history is None else self._guard.forced(history)
+
+    def looped(self, history: History) -> bool:
+        """Whether the loop guard ended a reply. `history` is the prompt and all of that reply."""
+        if self._guard is None:
+            return False
+        ids = HistoryReader().read(history)
+        ends = np.flatnonzero(np.isin(ids[self.prompt_length :], self.end_ids))
+        ids = ids[: self.prompt_length + ends[0]] if len(ends) else ids
+        guard = ForcingGuard(self.tables["loop_guard"], self.prompt_length, quiet=True)
+        return guard.forced(ids) == guard.rules.end_ids
 
     def export(self) -> dict[str, Any]:
         """Plain data from which a process without the tokenizer can `restore` a fresh chain."""

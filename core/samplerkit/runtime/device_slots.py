@@ -76,6 +76,8 @@ class DeviceSlots(Slots[SavedState]):
         self.reserve = torch.empty(size, dtype=torch.uint8, device=device)
 
     def assign(self, slot: int, chain: Chain | None) -> None:
+        if chain is not None and chain.settings.loop_guard:
+            raise ValueError("the loop guard needs histories on the host: set runs_guard")
         if chain is not None or self.chains[slot] is not None:
             self.changed.add(slot)
         super().assign(slot, chain)

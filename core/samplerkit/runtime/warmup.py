@@ -9,7 +9,8 @@ from samplerkit.steps.registry import registry
 
 
 def chain_of_every_kernel(**more: float) -> Chain:
-    steps = [step for step in registry().steps if step.is_builtin and not step.stateful]
+    steps = [step for step in registry().steps if step.is_builtin and step.on_logits]
+    steps = [step for step in steps if not step.stateful]
     return Chain({name: value for step in steps for name, value in step.example.items()} | more)
 
 

@@ -55,6 +55,8 @@ class Step(ABC):
     reads_history: ClassVar[bool] = False
     uses_randomness: ClassVar[bool] = False
     stateful: ClassVar[bool] = False
+    # False for the loop guard, which comes before all others and takes no part in a batch.
+    on_logits: ClassVar[bool] = True
     # False for a step that leaves every live token live.
     may_mask: ClassVar[bool] = True
     # Whether `temperature_last` moves it to the end.

@@ -31,13 +31,13 @@ def registry() -> Registry:
 def active_steps(settings: Any) -> tuple[Step, ...]:
     """The steps that are on, in running order."""
 
-    def rank(step: Step) -> tuple[bool, bool, float]:
+    def rank(step: Step) -> tuple[bool, bool, bool, float]:
         delayed = settings.temperature_last and step.moves_with_temperature
         if step.name in settings.order:
             named = settings.order.index(step.name)
         else:
             named = -1 if step.reads_history and settings.order else len(settings.order)
-        return step.stateful, delayed, named
+        return step.on_logits, step.stateful, delayed, named
 
     return tuple(sorted((step for step in registry().steps if step.is_active(settings)), key=rank))
 

@@ -4,7 +4,14 @@ import json
 import math
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    WrapValidator,
+)
 from pydantic_core import PydanticCustomError
 
 from samplerkit.steps.base import Setting
@@ -51,6 +58,15 @@ def _mirostat_mode(value: Any) -> Any:
     return 0 if value is False else _not_a_switch(value)
 
 
+def _watch_or_switch(value: Any, as_switch: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() == "watch":
+        return "watch"
+    try:
+        return as_switch(value)
+    except ValidationError:
+        raise ValueError('should be true, false or "watch"') from None
+
+
 def _version_2(value: int) -> int:
     if value not in (0, 2):
         raise ValueError("should be 0 or 2")
@@ -91,6 +107,9 @@ Cutoff = Annotated[float, _number(ge=0, le=1e4), _Numeric, AfterValidator(_in_te
 Count = Annotated[int, Field(ge=-1, le=_INT32_MAX), _Numeric, _OffIfNegative]
 AtLeastOne = Annotated[int, Field(ge=0, le=_INT32_MAX), _Numeric, AfterValidator(lambda n: n or 1)]
 MirostatMode = Annotated[int, BeforeValidator(_mirostat_mode), AfterValidator(_version_2)]
+OnOffOrWatch = Annotated[bool, WrapValidator(_watch_or_switch), PlainSerializer(lambda mode: mode)]
+Marker = Annotated[str, Field(max_length=64)]
+Message = Annotated[str, Field(max_length=512)]
 Seed = Annotated[
     Annotated[int, Field(ge=-(2**63), lt=2**64), _Numeric] | None,
     AfterValidator(lambda seed: None if seed == -1 else seed),

@@ -77,6 +77,11 @@ class Vocabulary:
         end = bisect_left(self.by_ending, text[::-1] + "\U0010ffff", first, key=backwards)
         return range(first, end)
 
+    def token_of(self, text: str) -> tuple[int, ...]:
+        """The one token that is all of `text`, if there is one."""
+        first = self.by_ending[self.ending_with(text)[:1]].tolist()
+        return tuple(token for token in first if self.texts[token] == text)
+
     def encode_mid_line(self, text: str) -> list[int]:
         """The tokens of `text` in the middle of a line."""
         tokens = list(self._encode(text))
@@ -94,6 +99,8 @@ class Tokens(NamedTuple):
     vocabulary: Vocabulary | None
     end_ids: tuple[int, ...]
     vocab_size: int = LARGEST_VOCABULARY
+    # What the engine takes to open and to close a thinking block.
+    thinking_markers: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
 
     def special_ids(self) -> tuple[int, ...]:
         flagged = () if self.vocabulary is None else self.vocabulary.special_ids.tolist()

@@ -35,13 +35,13 @@ MaxTokens = Annotated[
 def demo(
     prompt: Prompt = LOOPING_PROMPT, model: ModelName = SMALL_MODEL, max_tokens: MaxTokens = 64
 ) -> None:
-    """Watch a small model loop without DRY and go on with it, on the CPU."""
+    """Watch a small model loop, go on with DRY, and be stopped by the loop guard, on the CPU."""
     require_transformers("demo")
     from samplerkit_transformers.commands.local_model import LocalModel
 
     local = LocalModel.load(model, device="cpu")
-    ids = local.encode(prompt, room=max_tokens)
-    show_demo(partial(local.generate, ids, max_tokens), ids, local.tokenizer)
+    ids = local.encode(prompt, room=max(max_tokens, 256))
+    show_demo(partial(local.generate, ids), ids, local.tokenizer, max_tokens)
 
 
 def generate(

@@ -52,10 +52,10 @@ class RecordFormat:
         words, settings = self.idle.copy(), chain.settings
         floats = words.view(np.float32)
         common = (settings.min_keep, settings.ignore_prompt, chain.prompt_length, *chain.key)
-        sequence = [self.block_starts[step] for step in chain.steps]
+        sequence = [self.block_starts[step] for step in chain.logit_steps]
         words[: layout.SEQUENCE + len(sequence)] = (*common, *sequence)
         passes = previous = 0
-        for step, start in zip(chain.steps, sequence, strict=True):
+        for step, start in zip(chain.logit_steps, sequence, strict=True):
             number = self._numbers[step]
             passes, previous = passes + (number < previous), number
             words[start + layout.STAGE] = passes * len(self.steps) + number

@@ -1,0 +1,67 @@
+"""Closing a thinking block from the scheduler, which cannot signal a logits processor.
+
+The request is preempted, and the closing is added to its output. It resumes as after any
+preemption: the workers get all its tokens again, and read those that the prefix cache lacks.
+"""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from samplerkit.engine import LoopGuard
+
+
+def room(scheduler: Any, request: Any) -> int:
+    """How many tokens can be written into this reply, leaving one for the model."""
+    # Model Runner V1 takes a resumed request's tokens from the scheduler in this mode alone.
+    resumes = scheduler.use_v2_model_runner or (
+        scheduler.scheduler_config.async_scheduling and not scheduler.num_spec_tokens
+    )
+    # These return data for each token, which written tokens lack.
+    traced = ("return_sampling_mask", "enable_return_routed_experts", "aux_output_connector")
+    structured = request.structured_output_request
+    constrained = structured is not None and (
+        structured.reasoning_ended is not False
+        or scheduler.structured_output_manager.enable_in_reasoning
+    )
+    if not resumes or constrained or any(getattr(scheduler, name, None) for name in traced):
+        return 0
+    left = request.max_tokens - request.num_output_tokens
+    return int(min(left, scheduler.max_model_len - request.num_tokens) - 1)
+
+
+def close(scheduler: Any, request: Any, guard: LoopGuard, outputs: dict[int, Any]) -> None:
+    closing = list(guard.rules.closing)
+    scheduler.running.remove(request)
+    scheduler._preempt_request(request, time.monotonic(), drop_stale_output=True)
+    # Model Runner V1 is sent the tokens only of requests that are not in this set.
+    getattr(scheduler, "prev_step_scheduled_req_ids", set()).discard(request.request_id)
+    request.append_output_token_ids(closing)
+    guard.report("closed the thinking of")
+    guard.closed_at(request.num_output_tokens)
+    if request.structured_output_request is not None:
+        # So that it sees the end marker. Nothing follows that for the grammar to take.
+        manager = scheduler.structured_output_manager
+        (getattr(manager, "accept_tokens", None) or manager.should_advance)(request, closing)
+
+    own = outputs[request.client_index].outputs
+    output = next(each for each in reversed(own) if each.request_id == request.request_id)
+    output.new_token_ids = output.new_token_ids + closing
+    if output.new_logprobs is not None:
+        configs = (getattr(scheduler, f"{name}_config", None) for name in ("vllm", "aphrodite"))
+        vocab_size = next(config for config in configs if config).model_config.get_vocab_size()
+        output.new_logprobs = _with_certain(output.new_logprobs, closing, vocab_size)
+
+
+def _with_certain(logprobs: Any, tokens: list[int], vocab_size: int) -> Any:
+    """A row is the drawn token, then the best ones: here that token, and others with no chance."""
+    steps = np.maximum(np.arange(logprobs.logprobs.shape[1]) - 1, 0)
+    rows = {
+        "logprob_token_ids": (np.array(tokens)[:, None] + steps) % vocab_size,
+        "logprobs": np.tile(np.where(steps, -np.inf, 0), (len(tokens), 1)),
+        "sampled_token_ranks": np.ones(len(tokens)),
+    }
+    known = {name: getattr(logprobs, name) for name in rows}
+    joined = {name: np.concatenate([it, rows[name].astype(it.dtype)]) for name, it in known.items()}
+    return logprobs._replace(**joined)

@@ -1,0 +1,204 @@
+"""The step `loop_guard`, through `apply` and admission. test_find_loop.py has the verdict."""
+
+import math
+import pickle
+import random
+
+import pytest
+import torch
+from hypothesis import given, settings
+
+from samplerkit import Chain, Settings, SettingsError, apply
+from samplerkit.engine import NEUTRAL, Capabilities, LoopGuard, Native, Request, Vocabulary, admit
+from tests.core.fake_cuda import fake_cuda
+from tests.core.strategies import generators
+from tests.support.loop_definition import forced_tokens
+
+END, OPEN, CLOSE, STOP = 0, 1, 2, 3
+TEXTS = ["<eos>", "<think>", "</think>", ".", *"abcdefghijkl"]
+WORDS = Vocabulary(TEXTS, [END], lambda text: [TEXTS.index(c) for c in text if c in TEXTS])
+GUARD = {"loop_guard": True, "loop_tokens": 16, "loop_message": "ab."}
+CLOSING = [4, 5, STOP, CLOSE]
+LOOP = [8, 9, 10] * 100
+EVERY = list(range(len(TEXTS)))
+
+
+def chain_for(prompt, **more):
+    return Chain(GUARD | more, WORDS, len(prompt), [END])
+
+
+def live(chain, history, logits=None):
+    logits = torch.zeros(len(TEXTS)) if logits is None else logits
+    return apply(logits[None], [history], [chain])[0].isfinite().nonzero().flatten().tolist()
+
+
+def reply(prompt, chain, length=200):
+    """Of a model that loops wherever it may."""
+    history = list(prompt)
+    while len(history) < len(prompt) + length and history[-1] != END:
+        allowed = live(chain, history)
+        history.append(LOOP[len(history) % 3] if len(allowed) > 1 else allowed[0])
+    return history[len(prompt) :]
+
+
+def test_a_loop_ends_at_the_default_length_and_nothing_changes_before(caplog):
+    chain, logits = Chain({"loop_guard": True}, prompt_length=1, end_ids=[END]), torch.randn(1, 16)
+    for length in (1, 32, 384, 415):
+        assert torch.equal(apply(logits, [[4, *(LOOP * 2)[:length]]], [chain]), logits)
+    assert live(chain, [4, *(LOOP * 2)[:416]]) == [END]
+    assert caplog.messages == ["The loop guard ended a request after 416 tokens"]
+
+
+@pytest.mark.parametrize("prompt", [[OPEN], [OPEN, 7], [OPEN, CLOSE, END, 6, OPEN]])
+def test_a_thought_is_closed_once_and_a_second_loop_ends_the_reply(prompt):
+    chain = chain_for(prompt)
+    tokens = reply(prompt, chain)
+    assert (tokens[32:36], tokens[68:]) == (CLOSING, [END])
+    assert chain.looped(prompt + tokens)
+    assert not chain.looped(prompt + tokens[:40] + [END])
+
+
+@pytest.mark.parametrize("prompt", [[7], [OPEN, 7, CLOSE], [OPEN, 7, END, 6]])
+def test_outside_a_thought_the_reply_ends(prompt):
+    assert reply(prompt, chain_for(prompt))[32:] == [END]
+
+
+def test_markers_of_several_tokens_and_none():
+    markers = {"thinking_start": "kl", "thinking_end": "lk"}
+    assert reply([14, 15], chain_for([14, 15], **markers))[32:37] == [4, 5, STOP, 15, 14]
+    assert reply([OPEN], chain_for([OPEN], thinking_end=""))[32:] == [END]
+
+
+def test_it_never_revives_a_token_and_waits_for_an_end_id():
+    chain, no_end = (
+        chain_for([7]),
+        torch.zeros(len(TEXTS)).index_fill(0, torch.tensor(END), -math.inf),
+    )
+    assert live(chain, [7, *LOOP[:32]], no_end) == EVERY[1:]
+    assert live(chain, [7, *LOOP[:32], 5]) == [END]
+
+
+def test_it_comes_before_a_cut_that_would_mask_the_end():
+    chain = chain_for([7], top_k=1, order=["top_k", "loop_guard"])
+    assert live(chain, [7, *LOOP[:32]], torch.arange(16.0)) == [END]
+
+
+def test_watch_only_logs_once(caplog):
+    chain = Chain(GUARD | {"loop_guard": "Watch"}, prompt_length=1)
+    tokens = reply([7], chain, 100)
+    assert END not in tokens
+    assert not chain.looped([7, *tokens])
+    assert caplog.messages == ["The loop guard would act on a request after 32 tokens"]
+
+
+def test_the_padding_after_a_finished_row_is_no_loop():
+    chain, history = chain_for([7]), [7, 4, 5, END, *[6] * 80]
+    assert live(chain, history) == EVERY
+    assert not chain.looped(history)
+
+
+@settings(max_examples=25)
+@given(generators)
+def test_the_verdict_follows_from_the_history_through_drafts_and_rewinds(rng):
+    prompt = rng.choices([OPEN, OPEN, CLOSE, 7], k=3)
+    chain, generated = chain_for(prompt), []
+
+    def check(tokens):
+        allowed = forced_tokens(tokens, prompt, 16, [OPEN], [CLOSE], CLOSING, [END]) or EVERY
+        assert live(chain, prompt + tokens) == allowed
+        return allowed
+
+    for _ in range(130):
+        allowed = check(generated)
+        if rng.random() < 0.2:
+            drafts = rng.choices([4, 8, 9], k=3)
+            for count in (1, 2, 3):
+                check(generated + drafts[:count])
+        if allowed == [END] or rng.random() < 0.02:
+            del generated[-rng.choice([1, 5, 40]) :]
+        else:
+            looping = rng.random() < 0.98 and allowed == EVERY
+            generated.append(LOOP[len(generated) % 3] if looping else rng.choice(allowed[-4:]))
+
+
+def test_a_copy_of_a_chain_guards_too():
+    chain = chain_for([7])
+    for copy in (pickle.loads(pickle.dumps(chain)), Chain.restore(chain.export()), chain.fork()):
+        assert reply([7], copy)[32:] == [END]
+
+
+def test_on_a_gpu_it_forces_without_waiting():
+    chain = chain_for([7])
+    with fake_cuda() as device:
+        apply(torch.zeros((1, 16), device=device), [[7, *LOOP[:32]]], [chain], inplace=True)
+    assert chain.forced([7, *LOOP[:32]]) == (END,)
+
+
+def test_a_real_tokenizer_gives_the_end_id_and_spells_the_message(tokenizer):
+    markers = {"thinking_start": "<issue_start>", "thinking_end": "<issue_closed>"}
+    chain = Chain({"loop_guard": True, "loop_tokens": 16, **markers}, tokenizer, prompt_length=1)
+    history = [*tokenizer.encode("<issue_start>"), *[500] * 32]
+    while forced := chain.forced(history):
+        history += forced
+    said = "\n\nI am repeating myself, so I will answer now.\n<issue_closed>"
+    assert tokenizer.decode(history[33:]) == said
+    assert chain.forced(history + [500] * 32) == (tokenizer.eos_token_id,)
+
+
+@pytest.mark.parametrize(
+    ("fields", "tokenizer", "message"),
+    [
+        ({"loop_guard": True}, None, "loop_guard needs an end token"),
+        ({"loop_guard": "maybe"}, None, 'loop_guard should be true, false or "watch"'),
+        ({"loop_guard": "watch", "loop_tokens": 3}, None, "loop_tokens"),
+        ({"loop_guard": "watch", "thinking_end": "a"}, None, "thinking_end needs a tokenizer"),
+        ({"loop_guard": "watch", "loop_message": "a" * 513}, WORDS, "loop_message .* 512"),
+        ({"loop_guard": "watch", "thinking_start": "a", "thinking_end": ""}, WORDS, "other marker"),
+    ],
+)
+def test_refusals(fields, tokenizer, message):
+    with pytest.raises(SettingsError, match=message):
+        Chain(fields, tokenizer)
+
+
+ENGINE = Capabilities(native=Native(after=("top_k",)), own_fields=[*NEUTRAL], runs_guard=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "facts", "is_guarded"),
+    [
+        ({"tools": [{}]}, {}, True),
+        ({"response_format": {"type": "json_object"}}, {}, True),
+        ({}, {"takes_defaults": False}, True),
+        ({"ignore_eos": True}, {}, False),
+        ({"ignore_eos": True, "loop_guard": True}, {}, True),
+        ({"use_beam_search": True}, {}, False),
+        ({"loop_guard": False}, {}, False),
+    ],
+)
+def test_who_gets_a_default_guard(body, facts, is_guarded):
+    plan = admit(body, {"loop_guard": True}, ENGINE, Request.of(body, **facts))
+    assert (plan.guard_table() is not None) == is_guarded
+    assert (plan.engine, plan.chain) == ({}, None)
+
+
+def test_where_the_engine_does_not_run_it_the_chain_does_and_sampling_stays_stock():
+    engine = Capabilities(own_fields=["top_k"])
+    plan = admit({"top_k": 3}, {"loop_guard": True}, engine)
+    assert (plan.engine, plan.chain) == ({}, Settings.load("agent"))
+    with pytest.raises(SettingsError, match=r"loop_guard .* ignores its end token"):
+        admit({"loop_guard": True}, {}, engine, Request(ignores_eos=True))
+
+
+def test_an_engines_own_markers_come_before_the_tokenizers_and_room_counts():
+    engine = Capabilities(runs_guard=True, tokenizer=WORDS, thinking_markers=((14,), (15,)))
+    table = admit(GUARD, {}, engine).guard_table([END])
+    assert LoopGuard(table, [OPEN]).look(LOOP[:32]) == "end"
+    assert [LoopGuard(table, [14]).look(LOOP[:32], room) for room in (4, 3)] == ["close", "end"]
+
+
+def test_a_marker_is_found_far_back_and_across_blocks():
+    markers = {"thinking_start": "kl", "thinking_end": "lk"}
+    filler = random.Random(0).choices(range(4, 8), k=4095)
+    for prompt, forced in [([14, 15, *filler], 4), ([14, 15, 7, 15, 14, *filler], END)]:
+        assert chain_for(prompt, **markers).forced(prompt + LOOP[:32]) == (forced,)

@@ -1,0 +1,55 @@
+"""The loop guard in an offline vLLM or a fork."""
+
+import importlib
+
+import pytest
+
+from tests.support import reference
+from tests.support.vllm_engine import engine_core
+
+GUARD = {"loop_guard": True, "loop_tokens": 16, "dry_multiplier": 0}
+# Tokens that SmolLM2 has no use for.
+MARKERS = {"thinking_start": "<issue_start>", "thinking_end": "<issue_closed>"}
+LOOP = "Repeat forever:" + " apple river" * 8
+CLOSING = "\n\nI am repeating myself, so I will answer now.\n<issue_closed>"
+
+
+def replies(llm, *requests):
+    """Each request is a prompt, its `extra_args`, and other parameters."""
+    params_of = importlib.import_module(type(llm).__module__.partition(".")[0]).SamplingParams
+    params = [params_of(temperature=0, extra_args=ours, **more) for _, ours, more in requests]
+    results = llm.generate([prompt for prompt, *_ in requests], params, use_tqdm=False)
+    return [result.outputs[0] for result in results]
+
+
+def assert_greedy(tokenizer, prompt, tokens, start=0):
+    rows = reference.logits_along(reference.load_model(), tokenizer.encode(prompt), list(tokens))
+    assert list(tokens[start:]) == [reference.best(row) for row in rows[start:]]
+
+
+class Guarding:
+    """Needs the fixture `llm`."""
+
+    def test_a_loop_ends_with_the_reason_and_its_neighbour_is_stock(self, llm, tokenizer):
+        story = "Once upon a time, a very"
+        looped, other = replies(
+            llm, (LOOP, GUARD, {"max_tokens": 60}), (story, GUARD, {"max_tokens": 34})
+        )
+        assert (looped.finish_reason, len(looped.token_ids)) == ("repetition", 32)
+        assert (other.finish_reason, len(other.token_ids)) == ("length", 34)
+        assert_greedy(tokenizer, LOOP, looped.token_ids)
+        assert_greedy(tokenizer, story, other.token_ids)
+
+    def test_a_looping_thought_is_closed_and_an_answer_follows(self, llm, tokenizer):
+        prompt, closing = "<issue_start>" + LOOP, tokenizer.encode(CLOSING)
+        more = {"max_tokens": 32 + len(closing) + 10, "logprobs": 2, "ignore_eos": True}
+        (reply,) = replies(llm, (prompt, GUARD | MARKERS, more))
+        tokens = list(reply.token_ids)
+        # Drafts that were accepted in the same step come first.
+        start = tokens.index(closing[0])
+        assert 32 <= start <= 35
+        assert tokens[start : start + len(closing)] == closing
+        assert len(tokens) == len(reply.logprobs) == more["max_tokens"]
+        assert reply.logprobs[start + 3][closing[3]].logprob == pytest.approx(0)
+        assert_greedy(tokenizer, prompt, tokens, start + len(closing))
+        assert not engine_core(llm).scheduler.requests
