@@ -33,10 +33,8 @@ def extend(module: ModuleType) -> None:
 
     def add(add_request: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if guard := chains.guard_of(request.sampling_params):
-            _extend_check_stop(module)
-            request.samplerkit_guard = _Guard(scheduler, request, guard["table"])
-            request.samplerkit_due = 0
+        if wanted := chains.guard_of(request.sampling_params):
+            guard(module, scheduler, request, wanted["table"])
         return add_request(*args, **kwargs)
 
     def update(update_from_output: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
@@ -60,6 +58,11 @@ def extend(module: ModuleType) -> None:
         ("update_from_output", update),
     ]:
         wrapt.wrap_function_wrapper(module, f"Scheduler.{name}", wrapper)
+
+
+def guard(module: ModuleType, scheduler: Any, request: Any, table: bytes) -> None:
+    _extend_check_stop(module)
+    request.samplerkit_guard, request.samplerkit_due = _Guard(scheduler, request, table), 0
 
 
 class _Guard(LoopGuard):

@@ -152,7 +152,7 @@ def test_a_real_tokenizer_gives_the_end_id_and_spells_the_message(tokenizer):
         ({"loop_guard": "maybe"}, None, 'loop_guard should be true, false or "watch"'),
         ({"loop_guard": "watch", "loop_tokens": 3}, None, "loop_tokens"),
         ({"loop_guard": "watch", "thinking_end": "a"}, None, "thinking_end needs a tokenizer"),
-        ({"loop_guard": "watch", "loop_message": "a" * 513}, WORDS, "loop_message .* 512"),
+        ({"loop_guard": "watch", "loop_message": "a" * 513}, WORDS, "loop_message.* 512"),
         ({"loop_guard": "watch", "thinking_start": "a", "thinking_end": ""}, WORDS, "other marker"),
     ],
 )

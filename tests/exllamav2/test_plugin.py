@@ -6,7 +6,7 @@ from exllamav2 import generator as engine
 
 import samplerkit_patches
 from samplerkit import Settings, SettingsError
-from samplerkit_exllamav2 import attach
+from samplerkit_exllamav2 import attach, looped
 from tests.conformance import Adapter, Conformance
 from tests.support import reference
 from tests.support.exllamav2 import (
@@ -184,3 +184,25 @@ def test_the_chain_follows_cfg_in_the_streaming_generator(tokenizer):
     rows = (steps(row, prompts[0] + tokens[:at]) for at, row in enumerate(guided.tolist()))
     assert tokens == [reference.best(row) for row in rows]
     assert tokens[0] != guided[0].argmax()
+
+
+GUARD = {"loop_guard": True, "loop_tokens": 16}
+ENDLESS = "Repeat forever:" + " apple river" * 8
+
+
+def test_the_loop_guard_ends_a_job_and_leaves_the_engines_sampling_alone():
+    own, ends = EngineSettings.greedy(), [load_tokenizer().eos_token_id]
+    looping, short = (
+        attach(make_job(encode(ENDLESS), length, own, stop_conditions=ends), GUARD)
+        for length in (40, 2)
+    )
+    assert run(looping, short)[0] == encode(" apple river") * 16 + ends
+    assert (looping.gen_settings.top_k, looped(looping), looped(short)) == (1, True, False)
+    with pytest.raises(SettingsError, match="loop_guard needs an end token"):
+        run(attach(make_job(encode(ENDLESS), 1), GUARD))
+
+
+def test_and_a_call_of_an_older_generator():
+    generator = attach(make_generator(engine.ExLlamaV2BaseGenerator), GUARD)
+    text = generator.generate_simple(ENDLESS, EngineSettings.greedy(), 40)
+    assert (text, looped(generator)) == (ENDLESS + " apple river" * 16, True)

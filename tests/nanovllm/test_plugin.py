@@ -4,10 +4,10 @@ from nanovllm import SamplingParams
 
 import samplerkit_patches
 from samplerkit import SettingsError
-from samplerkit_nanovllm import attach
+from samplerkit_nanovllm import attach, looped
 from tests.conformance import Adapter, Conformance
 from tests.support import reference
-from tests.support.nanovllm import generate, load_model
+from tests.support.nanovllm import generate, load_llm, load_model
 
 PROMPT, LENGTH = [1, 2, 3, 4, 5], 16
 NO_REPEATS = {"temperature": 0, "no_repeat_ngram_size": 1}
@@ -89,3 +89,20 @@ def test_the_engines_own_penalty_works_or_is_refused():
 def test_attaching_twice_is_refused():
     with pytest.raises(SettingsError, match="already"):
         attach(attach(SamplingParams(), NO_REPEATS), NO_REPEATS)
+
+
+def test_the_loop_guard_ends_a_loop_and_says_so(monkeypatch, tokenizer):
+    end = tokenizer.eos_token_id
+    monkeypatch.setattr(load_llm().scheduler, "eos", end)
+
+    def only_loop(input_ids, logits):
+        looping = torch.full_like(logits, -torch.inf)
+        looping[0, [7, end]] = logits.new_tensor([0, -1000])
+        return looping
+
+    own = SamplingParams(max_tokens=40, temperature=0.5, top_k=5, logits_processor=only_loop)
+    params = attach(own, {"loop_guard": True, "loop_tokens": 16}, tokenizer)
+    assert (params.temperature, params.top_k) == (0.5, 5)
+    (guarded,), (stock,) = generate([PROMPT], params), generate([PROMPT], own)
+    assert (guarded, stock) == ([7] * 32 + [end], [7] * 40)
+    assert (looped(params, PROMPT, guarded), looped(params, PROMPT, [7] * 9)) == (True, False)

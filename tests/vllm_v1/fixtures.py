@@ -22,6 +22,7 @@ def starting_server(request, engine_name, server_program):
     name = engine_name.upper()
     variables = {f"{name}_USE_V2_MODEL_RUNNER": "0", f"{name}_ENABLE_V1_MULTIPROCESSING": "1"}
     options = {"async_scheduling": True, "max_num_batched_tokens": 64}
+    options |= {"enable_auto_tool_choice": True, "tool_call_parser": "hermes"}
     with vllm_engine.launch(variables, server_program, **options) as ready:
         yield ready
 
