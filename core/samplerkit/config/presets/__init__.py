@@ -40,6 +40,11 @@ class Preset:
     values: Layer
     unknown: list[str]
     lacking: list[str]
+    format: str
+    # The part of the layer that holds whatever a request says.
+    force: Layer
+    # The request fields `custom_token_bans` and `ban_eos_token`, where they are on.
+    bans: dict[str, Any]
 
     def warn(self) -> None:
         if names := ", ".join(map(repr, self.lacking + self.unknown)):
@@ -47,16 +52,28 @@ class Preset:
             warnings.warn(message, SettingsWarning, stacklevel=3)
 
 
-def read_preset(name: str | os.PathLike[str]) -> Preset:
+def read_file(name: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
+    """The mapping that a file or a shipped preset holds."""
     path = SHIPPED.get(os.fspath(name).lower(), Path(name))
     try:
-        reading = read(_fields(path))
+        return path, _fields(path)
+    except SettingsError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def read_preset(name: str | os.PathLike[str], format: str | None = None) -> Preset:
+    path, fields = read_file(name)
+    try:
+        if path.name.lower() == "generation_config.json" or _GENERATION_CONFIG_KEYS & fields.keys():
+            _convert_cutoffs(fields)
+        reading = read(fields)
         if not reading.layer:
             raise SettingsError("has no sampler setting that samplerkit knows")
         values = merge(reading.layer)
     except SettingsError as error:
         raise SettingsError(f"{path}: {error}") from None
-    return Preset(path, reading.layer, values, reading.unknown, reading.lacking)
+    format = format or "samplerkit"
+    return Preset(path, reading.layer, values, reading.unknown, reading.lacking, format, {}, {})
 
 
 def _fields(path: Path) -> dict[str, Any]:
@@ -81,8 +98,6 @@ def _fields(path: Path) -> dict[str, Any]:
         raise SettingsError(f"is not valid {path.suffix[1:].upper()}: {error}") from None
     if not isinstance(fields, dict):
         raise SettingsError("should hold a mapping of setting names to values")
-    if path.name.lower() == "generation_config.json" or _GENERATION_CONFIG_KEYS & fields.keys():
-        _convert_cutoffs(fields)
     return fields
 
 
