@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from samplerkit.config.defaults import load_defaults
 from samplerkit.config.fields import Layer
+from samplerkit.config.policy_file import load_defaults
 from samplerkit.config.reading import is_setting, merge, read_shared
 from samplerkit.settings import Settings
 

@@ -29,18 +29,18 @@ def attach(engine: Engine) -> None:
     hook("entrypoints.generate.beam_search.offline", "BeamSearchOfflineMixin.beam_search", _beams)
     hook("entrypoints.llm", "LLM.chat", _chat)
     hook("entrypoints.llm", "LLM.enqueue_chat", _chat)
-    hook("entrypoints.serve.engine.serving", "BaseServing._check_model", _find_front_end)
+    hook("entrypoints.serve.engine.serving", "BaseServing._check_model", _admit_http)
     hook(*engine.adds_routes, _add_routes)
-    for module, request, takes_defaults, has_beams in [
-        ("openai.completion", "CompletionRequest", True, True),
-        ("openai.chat_completion", "ChatCompletionRequest", True, True),
-        ("openai.responses", "ResponsesRequest", True, False),
-        ("speech_to_text.transcription", "TranscriptionRequest", False, True),
-        ("speech_to_text.translation", "TranslationRequest", False, True),
+    for module, request in [
+        ("openai.completion", "CompletionRequest"),
+        ("openai.chat_completion", "ChatCompletionRequest"),
+        ("openai.responses", "ResponsesRequest"),
+        ("speech_to_text.transcription", "TranscriptionRequest"),
+        ("speech_to_text.translation", "TranslationRequest"),
     ]:
         module = f"entrypoints.{module}.protocol"
-        hook(module, f"{request}.to_sampling_params", partial(_http_params, engine, takes_defaults))
-        if has_beams:
+        hook(module, f"{request}.to_sampling_params", partial(_http_params, engine))
+        if request != "ResponsesRequest":
             hook(module, f"{request}.to_beam_search_params", partial(_http_beams, engine))
 
 
@@ -65,8 +65,7 @@ def wrap_on_import(engine: Engine, module: str, name: str, wrapper: Callable[...
 
 def _start(engine: Engine, init: Any, processor: Any, args: Any, kwargs: Any) -> None:
     init(*args, **kwargs)
-    config = getattr(processor, f"{engine.package}_config")
-    processor.samplerkit = front_end.FrontEnd(engine, config, processor.tokenizer)
+    processor.samplerkit = front_end.FrontEnd(engine, processor)
 
 
 def _admit(process: Any, processor: Any, args: Any, kwargs: Any) -> Any:
@@ -76,10 +75,8 @@ def _admit(process: Any, processor: Any, args: Any, kwargs: Any) -> Any:
         front: front_end.FrontEnd = processor.samplerkit
         embedded = isinstance(prompt, Mapping) and prompt.get("prompt_embeds") is not None
         with front.engine.refusing():
-            plan = front.plan(params, embedded)
+            plan, as_length, _ = front.admit(params, embedded)
             request = process(request_id, prompt, front.engines_share(params, plan), *rest, **more)
-            route = vars(params).get("samplerkit_route", "")
-            as_length = any(name in route for name in finish_reasons.LACKING_REPETITION)
             front_end.add_chain_and_guard(request, plan, as_length)
         return request
 
@@ -112,12 +109,20 @@ def _chat(chat: Any, _: Any, args: Any, kwargs: Any) -> Any:
     return _offline(arguments, partial(chat, *args, **kwargs))
 
 
-def _find_front_end(check_model: Any, handler: Any, args: Any, kwargs: Any) -> Any:
-    """Every handler starts with this call, under other web apps and in `run-batch` too."""
-    front_end.route.set(type(handler).__name__)
-    if processor := getattr(handler.models, "input_processor", None):
-        processor.samplerkit.serve_this_request()
-    return check_model(*args, **kwargs)
+async def _admit_http(check_model: Any, handler: Any, args: Any, kwargs: Any) -> Any:
+    """Every handler awaits this call first, under other web apps and in `run-batch` too."""
+    error, request = await check_model(*args, **kwargs), args[0] if args else kwargs["request"]
+    front = getattr(getattr(handler.models, "input_processor", None), "samplerkit", None)
+    front_end.admitted.set(None)
+    if front is not None and error is None:
+        front.serves_http = True
+        generates = any(
+            hasattr(request, f"to_{it}") for it in ("sampling_params", "chat_completion_request")
+        )
+        if generates and not getattr(request, "use_beam_search", False):
+            with front.engine.refusing():
+                front_end.admitted.set(await front.admit_http(handler, request))
+    return error
 
 
 def _add_routes(register: Any, _: Any, args: Any, kwargs: Any) -> None:
@@ -129,17 +134,11 @@ def _add_routes(register: Any, _: Any, args: Any, kwargs: Any) -> None:
     routes.after_routes(app)
 
 
-def _http_params(
-    engine: Engine, takes_defaults: bool, convert: Any, request: Any, args: Any, kwargs: Any
-) -> Any:
-    model_defaults = args[1] if len(args) > 1 else kwargs.get("default_sampling_params")
+def _http_params(engine: Engine, convert: Any, request: Any, args: Any, kwargs: Any) -> Any:
+    defaults = args[1] if len(args) > 1 else kwargs.get("default_sampling_params")
     with engine.refusing():
         return front_end.http_params(
-            engine,
-            request,
-            lambda changed: convert.__func__(changed, *args, **kwargs),
-            model_defaults=model_defaults or {},
-            takes_defaults=takes_defaults,
+            engine, request, lambda changed: convert.__func__(changed, *args, **kwargs), defaults
         )
 
 

@@ -66,6 +66,7 @@ class Engine:
             largest_seed=2**63 - 2**20,
             most_bans=1024,
             tokenizer=_UNSEEN,
+            budgets=["max_tokens", *(["thinking_token_budget"] if ids("reasoning_end") else [])],
             runs_guard=True,
             thinking_markers=(
                 ids("reasoning_start"),

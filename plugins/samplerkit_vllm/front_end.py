@@ -2,92 +2,107 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from samplerkit import SettingsError
-from samplerkit.engine import (
-    NEUTRAL,
-    Capabilities,
-    Plan,
-    Request,
-    Vocabulary,
-    admit,
-    is_setting,
-    load_defaults,
-)
+from samplerkit.engine import NEUTRAL, Capabilities, Plan, Request, Vocabulary, admit, is_setting
+from samplerkit.engine.http import Server, exchange, report
 from samplerkit_vllm import chains
 from samplerkit_vllm.engine import Engine
+from samplerkit_vllm.finish_reasons import LACKING_REPETITION
 
-# The front end that is serving this HTTP request. A render server has none.
-serving: ContextVar[FrontEnd | None] = ContextVar("samplerkit_serving", default=None)
-# The name of that request's handler.
-route = ContextVar("samplerkit_route", default="")
+
+class Admitted(NamedTuple):
+    plan: Plan
+    # Whether its route has no finish reason for a repetition.
+    as_length: bool = False
+    # Whether its route returns the parameters, and does not generate.
+    renders: bool = False
+
+
+# The HTTP request that is being handled, once admitted. A render server admits none this way.
+admitted: ContextVar[Admitted | None] = ContextVar("samplerkit_admitted", default=None)
 # What the offline call that is running says of its requests, which their parameters do not.
 offline_call = ContextVar("samplerkit_offline_call", default=Request())  # noqa: B039
 
 
 class FrontEnd:
-    """One engine's defaults and tokenizer."""
+    """One engine's policy and tokenizer."""
 
-    def __init__(self, engine: Engine, config: Any, tokenizer: Any) -> None:
-        self.engine, self.config, self.defaults = engine, config, configured_defaults(config)
-        generates = config.model_config.runner_type != "pooling"
-        self.vocabulary = Vocabulary.if_readable(tokenizer) if generates else None
-        self.eos_id = getattr(tokenizer, "eos_token_id", None)
+    def __init__(self, engine: Engine, processor: Any) -> None:
+        self.engine, self.config = engine, getattr(processor, f"{engine.package}_config")
+        generates = self.config.model_config.runner_type != "pooling"
+        self.vocabulary = Vocabulary.if_readable(processor.tokenizer) if generates else None
+        self.eos_id = getattr(processor.tokenizer, "eos_token_id", None)
+        ends = getattr(processor, "generation_config_fields", {}).get("eos_token_id")
+        self._end_ids = {self.eos_id, *(ends if isinstance(ends, list) else [ends])} - {None}
         self.serves_http = False
+        logger = logging.getLogger(f"{engine.package}.samplerkit")
         try:
-            if self.defaults:
-                admit({}, self.defaults, self.capabilities())
+            self.server = Server(configuration(self.config), self.capabilities, logger)
         except SettingsError as error:
-            raise SettingsError(f"samplerkit's defaults: {error}") from None
+            raise SettingsError(f"samplerkit in --additional-config: {error}") from None
 
     def capabilities(self) -> Capabilities:
         described = self.engine.capabilities(self.config)
         return replace(described, tokenizer=self.vocabulary, eos_id=self.eos_id)
 
-    def serve_this_request(self) -> None:
-        self.serves_http = True
-        serving.set(self)
+    async def admit_http(self, handler: Any, request: Any) -> Admitted:
+        route, current = type(handler).__name__, exchange.get()
+        # These two handlers make a chat request of theirs, and leave unknown fields behind.
+        body = current.body if current and ("Anthropic" in route or "Cohere" in route) else {}
+        dropped = {name: body[name] for name in body.keys() - request.model_fields_set}
+        defaults = getattr(handler, "default_sampling_params", None)
+        arguments = read_http(self.engine, request, self.capabilities(), defaults, dropped)
+        ends = {*self._end_ids, *(getattr(request, "stop_token_ids", None) or ())}
+        plan = await self.server.admit(*arguments, end_ids=ends)
+        return Admitted(plan, any(name in route for name in LACKING_REPETITION), "Render" in route)
 
-    def plan(self, params: Any, has_embeddings: bool) -> Plan:
+    def admit(self, params: Any, has_embeddings: bool) -> Admitted:
         self.engine.check_own_samplers(params, self.config)
-        plan: Plan | None = vars(params).get("samplerkit_plan")
-        if plan is not None and not has_embeddings:
-            return plan
-        call = offline_call.get()
-        request = Request(
+        earlier: Admitted | None = vars(params).get("samplerkit")
+        if earlier is not None:
+            if not has_embeddings or earlier.plan.chain is None:
+                return earlier
+            plan = earlier.plan
+            again = admit(plan.settings, {}, plan.capabilities, Request(has_embeddings=True))
+            return earlier._replace(plan=replace(plan, engine=again.engine, chain=again.chain))
+        # A value at its default cannot be told from one that was not given.
+        unset = {**NEUTRAL, **self.engine.own_fields, "seed": None}
+        budgets = _changed(params, {"max_tokens": 16, "thinking_token_budget": None})
+        request = replace(
+            offline_call.get(),
             extra=chains.refuse_reserved(params.extra_args),
-            must_copy=call.must_copy or params.structured_outputs is not None,
-            takes_defaults=not (self.serves_http or "samplerkit_plan" in vars(params)),
-            beams=call.beams,
+            budgets={name: value for name, value in budgets.items() if value is not None},
+            has_grammar=params.structured_outputs is not None,
+            takes_defaults=not (self.serves_http or "samplerkit" in vars(params)),
             ignores_eos=params.ignore_eos,
             has_embeddings=has_embeddings,
         )
-        # A neutral value cannot be told from one that was not given.
-        neutral = {**NEUTRAL, **self.engine.own_fields, "seed": None}
-        given = {
-            n: value for n, off in neutral.items() if (value := getattr(params, n, off)) != off
-        }
-        return admit(self.engine.translate(given), self.defaults, self.capabilities(), request)
+        fields = {**self.engine.translate(_changed(params, unset)), "logit_bias": params.logit_bias}
+        return Admitted(admit(fields, self.server.policy(), self.capabilities(), request))
 
     def engines_share(self, params: Any, plan: Plan) -> Any:
         """A copy of the parameters, with only what the engine is to apply."""
-        if plan.engine or any(map(is_setting, params.extra_args or ())):
-            params = params.clone()
-            params.extra_args = _without_settings(params.extra_args) or None
-        if plan.engine:
-            for name, value in (plan.engine | dict(self.engine.own_fields)).items():
-                setattr(params, name, copy(value))
-            vars(params).pop("sampling_type", None)
-            # The engine's own checks, which would otherwise fail later, where they stop its loop.
-            params.__post_init__()
+        is_changed = plan.engine or plan.bans or plan.budgets or plan.ceilings
+        if not (is_changed or any(map(is_setting, params.extra_args or ()))):
+            return params
+        params = params.clone()
+        params.extra_args = _without_settings(params.extra_args) or None
+        for name, value in (plan.engine and plan.engine | dict(self.engine.own_fields)).items():
+            setattr(params, name, copy(value))
+        _add_bans_and_budgets(params, plan)
+        vars(params).pop("sampling_type", None)
+        # The engine's own checks, which would otherwise fail later, where they stop its loop.
+        params.__post_init__()
         return params
 
 
@@ -106,36 +121,46 @@ def add_chain_and_guard(request: Any, plan: Plan, as_length: bool) -> None:
     chains.put(params, chain)
 
 
-def http_params(engine: Engine, request: Any, convert: Callable[[Any], Any], **facts: Any) -> Any:
-    """`convert` is the engine's own way from an HTTP request to its parameters.
-
-    Admission comes before it. Later, a temperature above 2 has been refused,
-    generation_config.json looks as if it had been sent, and a stream has begun with a 200.
+def read_http(
+    engine: Engine, request: Any, capabilities: Capabilities, defaults: Any, dropped: Any = None
+) -> tuple[Mapping[str, Any], Capabilities, Request]:
+    """Admission comes before the engine makes its parameters. Later, a temperature above 2 has
+    been refused, generation_config.json looks as if it had been sent, and a stream has begun.
     """
-    front, xargs = serving.get(), chains.refuse_reserved(getattr(request, engine.xargs, None))
-    declared = [name for name in [*NEUTRAL, "seed"] if name in type(request).model_fields]
-    fields = _sent_fields(engine, request, [*declared, "logit_bias"])
-    extract = getattr(request, "extract_structured_outputs", None)
-    body = dict(request) | ({"structured_outputs": extract()} if extract else {})
-    capabilities = front.capabilities() if front else engine.capabilities(None)
-    if undeclared := {*NEUTRAL, "seed"}.difference(declared):
-        capabilities = replace(capabilities, own_fields={*capabilities.own_fields} - undeclared)
-    defaults = front.defaults if front else {}
-    plan = admit(fields, defaults, capabilities, Request.of(body, extra=xargs, **facts))
+    declared = {*NEUTRAL, "seed"} & type(request).model_fields.keys()
+    fields = _sent_fields(engine, request, [*sorted(declared), "logit_bias"], dropped)
+    undeclared = {*NEUTRAL, "seed"} - (declared - (dropped or {}).keys())
+    own_fields = {*capabilities.own_fields} - undeclared
+    facts = Request.of(
+        {name: getattr(request, name, None) for name in request.model_fields_set},
+        extra=chains.refuse_reserved(getattr(request, engine.xargs, None)),
+        model_defaults=defaults or {},
+        takes_defaults="Trans" not in type(request).__name__,  # Transcription and translation.
+    )
+    return fields, replace(capabilities, own_fields=own_fields), facts
 
+
+def http_params(engine: Engine, request: Any, convert: Callable[[Any], Any], defaults: Any) -> Any:
+    """`convert` is the engine's own way from an HTTP request to its parameters."""
+    if (earlier := admitted.get()) is None:
+        fields, *rest = read_http(engine, request, engine.capabilities(None), defaults)
+        plan = admit(fields, {}, *rest)
+    else:
+        plan = earlier.plan
     if plan.engine:
-        values = {**plan.engine, **engine.own_fields, engine.xargs: _without_settings(xargs)}
+        values = {**plan.engine, **engine.own_fields}
         changes = {name: values[name] for name in values.keys() & type(request).model_fields}
         params = convert(request.model_copy(update=changes))
     else:
         params = convert(request)
-    # As plain data too, since a render server sends the parameters on as JSON.
-    params.extra_args = {**_without_settings(params.extra_args), **plan.fields()} or None
-    if plan.bans:
-        # The engine's least bias, -100, would leave the token live.
-        params.logit_bias = (params.logit_bias or {}) | dict.fromkeys(plan.bans, -math.inf)
+    _add_bans_and_budgets(params, plan)
     engine.complete_params(request, params)
-    vars(params).update(samplerkit_plan=plan if front else None, samplerkit_route=route.get())
+    params.extra_args = _without_settings(params.extra_args) or None
+    if earlier is None or earlier.renders:
+        # As plain data, since these parameters go on to another server as JSON.
+        params.extra_args = {**(params.extra_args or {}), **plan.fields()} or None
+    vars(params)["samplerkit"] = earlier
+    report(plan)
     return params
 
 
@@ -147,20 +172,28 @@ def refuse_with_beams(engine: Engine, request: Any) -> None:
     admit(fields, {}, beams, Request(extra=getattr(request, engine.xargs, None) or {}))
 
 
-def configured_defaults(config: Any) -> dict[str, Any]:
+def configuration(config: Any) -> Any:
     extra = config.additional_config
-    if not isinstance(extra, Mapping) or extra.get("samplerkit") is None:
-        return {}
-    try:
-        return load_defaults(extra["samplerkit"])
-    except SettingsError as error:
-        raise SettingsError(f"samplerkit in --additional-config: {error}") from None
+    return extra.get("samplerkit") if isinstance(extra, Mapping) else None
 
 
-def _sent_fields(engine: Engine, request: Any, declared: list[str]) -> Mapping[str, Any]:
+def _add_bans_and_budgets(params: Any, plan: Plan) -> None:
+    if plan.bans:
+        # The engine's least bias, -100, would leave the token live.
+        params.logit_bias = (params.logit_bias or {}) | dict.fromkeys(plan.bans, -math.inf)
+    for name in {*plan.budgets, *plan.ceilings}:
+        setattr(params, name, plan.budget(name, getattr(params, name)))
+
+
+def _sent_fields(engine: Engine, request: Any, declared: list[str], dropped: Any = None) -> Any:
     forked = engine.own_fields.keys() & type(request).model_fields & request.model_fields_set
     known = {name: getattr(request, name, None) for name in [*sorted(forked), *declared]}
-    return engine.translate({**(request.model_extra or {}), **known})
+    return engine.translate({**(request.model_extra or {}), **known, **(dropped or {})})
+
+
+def _changed(params: Any, unset: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: getattr(params, name, default) for name, default in unset.items()}
+    return {name: value for name, value in given.items() if value != unset[name]}
 
 
 def _without_settings(fields: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from samplerkit.engine.worker import Slots
 from samplerkit_vllm import chains, runner_v1, runner_v2
 from samplerkit_vllm.attach import is_attached
 from samplerkit_vllm.engine import VLLM
-from samplerkit_vllm.front_end import configured_defaults
+from samplerkit_vllm.front_end import configuration
 
 logger = logging.getLogger("vllm.samplerkit")
 
@@ -41,7 +41,7 @@ _served: weakref.WeakSet[Any] = weakref.WeakSet()
 class LogitsProcessor(Base):  # type: ignore[misc]
     def __new__(cls, vllm_config: Any, *rest: Any) -> Any:
         """Model Runner V1 passes a device and whether to pin memory, and gets its own class."""
-        if VLLM.is_supported and not is_attached() and configured_defaults(vllm_config):
+        if VLLM.is_supported and not is_attached() and configuration(vllm_config):
             logger.error("The defaults in --additional-config have no effect with %s", _UNAVAILABLE)
         if len(rest) == 2:
             return runner_v1.Processor(vllm_config, rest[0], warm=is_attached())

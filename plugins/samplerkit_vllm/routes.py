@@ -1,15 +1,18 @@
 """What the plugin adds to the engine's web app."""
 
-import asyncio
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.requests import HTTPConnection
 
-from samplerkit.engine.http import prepare_breakers, translate_body
+from samplerkit.engine.http import ReplyHeader, exchange, translate_body
+
+_COVERED = ("/completions", "/completions/batch", "/responses", "/invocations")
+_CONVERTED = ("/messages", "/v2/chat")
 
 
 def before_routes(app: FastAPI) -> None:
+    app.add_middleware(ReplyHeader)
     app.router.dependencies.append(Depends(_before_validation))
 
 
@@ -24,18 +27,15 @@ async def _before_validation(connection: HTTPConnection) -> None:
     """FastAPI runs this between parsing the body and validating it, on the same dict."""
     client = getattr(connection.app.state, "engine_client", None)
     if front := getattr(getattr(client, "input_processor", None), "samplerkit", None):
-        front.serve_this_request()
+        front.serves_http = True
     path = connection.url.path
-    if not (isinstance(connection, Request) and path.endswith(("/completions", "/responses"))):
+    if not (isinstance(connection, Request) and path.endswith(_COVERED + _CONVERTED)):
         return
     try:
         body = await connection.json()
-    except ValueError:
-        return
-    if not isinstance(body, dict):
-        return
-    translate_body(body, lambda kind, value: ("structured_outputs", {kind: value}))
-    for fields in (body, body.get("vllm_xargs")):
-        breakers = fields.get("dry_sequence_breakers") if isinstance(fields, dict) else None
-        if breakers and front and front.vocabulary:
-            await asyncio.to_thread(prepare_breakers, breakers, front.vocabulary)
+    except (ValueError, RecursionError):
+        return  # The engine has its own answer to that.
+    if isinstance(body, dict) and (current := exchange.get()):
+        current.body = body
+        if path.endswith(_COVERED):
+            translate_body(body, lambda kind, value: ("structured_outputs", {kind: value}))

@@ -177,3 +177,21 @@ def test_a_sampler_that_raises():
     report = check_toy(CrashingPenalty())
     assert troubles(report) == {"repetition_penalty": "wrong"}
     assert "Inplace update" in report.findings["repetition_penalty"].evidence
+
+
+class DropsSettingsOnOneRoute(ToyServer):
+    def respond(self, path, body, headers):
+        if path not in ("/invocations", "/v1/responses"):
+            return super().respond(path, body, headers)
+        if not body:
+            raise HttpError(405, "POST only")
+        if path == "/invocations":
+            return {"choices": [self.complete(body)]}
+        bare = {"prompt": body["input"], "max_tokens": 6, "temperature": 0}
+        return {"output": [{"content": [{"text": self.complete(bare)["text"]}]}]}
+
+
+def test_each_route_that_the_server_has_is_probed():
+    findings = check_toy(DropsSettingsOnOneRoute()).findings
+    routes = {name: it.verdict.value for name, it in findings.items() if name.startswith("/")}
+    assert routes == {"/v1/responses": "ignored", "/invocations": "works"}

@@ -3,6 +3,7 @@
 import pytest
 
 from samplerkit.check.client import MOST_REQUESTS
+from samplerkit.check.probes.routes import ROUTES
 from samplerkit.check.run import PROBES
 from tests.check.running import check_toy, faults, troubles
 from tests.check.toy_model import ToyModel
@@ -18,7 +19,7 @@ def test_everything_works_in_few_short_requests():
     assert list(report.findings) == list(PROBES)
     assert troubles(report) == {}
     assert report.exit_code == 0
-    assert report.requests == len(toy.bodies) + 1 < 100
+    assert report.requests == len(toy.bodies) + 1 + len(ROUTES) < 100
     # The loop guard's probe, and that request without the guard.
     assert [body["max_tokens"] for body in toy.bodies if body["max_tokens"] > 12] == [36, 36]
 

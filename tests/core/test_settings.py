@@ -125,7 +125,7 @@ def test_sillytaverns_bodies():
     }
     assert steps == {
         "vllm": "penalties top_p min_p",
-        "aphrodite": "penalties dry top_p min_p xtc",
+        "aphrodite": "dry penalties top_p min_p xtc",
         "tabby": "penalties dry top_p min_p xtc",
         "llamacpp": "penalties dry xtc top_p min_p",
         "generic": "top_p",

@@ -60,7 +60,9 @@ def model_runner(llm):
 def flags(options):
     for name, value in options.items():
         yield f"--{name.replace('_', '-')}"
-        if value is not True:
+        if isinstance(value, tuple):
+            yield from value
+        elif value is not True:
             yield value if isinstance(value, str) else json.dumps(value)
 
 

@@ -12,6 +12,8 @@ GUARD = {"loop_guard": True, "loop_tokens": 16, "dry_multiplier": 0}
 MARKERS = {"thinking_start": "<issue_start>", "thinking_end": "<issue_closed>"}
 LOOP = "Repeat forever:" + " apple river" * 8
 CLOSING = "\n\nI am repeating myself, so I will answer now.\n<issue_closed>"
+# This template makes the model go on with the user's text, so every route can be made to loop.
+TEMPLATE = "{% for m in messages %}{{ m.content if m.content is string else m.content[0].text }}{% endfor %}"  # noqa: E501
 
 
 def replies(llm, *requests):

@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from samplerkit.check.probes.routes import ROUTES
 from samplerkit.check.run import PROBES
 from tests.check.running import check_url, troubles
 
+PATHS = [route.path for route in ROUTES]
 BUILT_IN = [
     *["temperature", "top_k", "top_p", "min_p", "seed", "neighbours", "prompt_logprobs"],
     *["repetition_penalty", "frequency_penalty", "presence_penalty"],
@@ -24,6 +26,7 @@ def reports(server, stock_server):
 def test_everything_works_with_the_plugin(reports):
     report = reports["plugin"]
     assert troubles(report) == {}, report
+    assert report.findings.keys() >= set(PATHS)
     assert report.exit_code == 0
 
 
@@ -31,6 +34,7 @@ def test_stock_vllm_ignores_the_samplers_that_it_lacks(reports):
     report = reports["stock"]
     expected = {name: "ignored" for name in PROBES if name not in BUILT_IN}
     expected.update(dry_history="undecided", dry_in_chat="undecided")
+    expected |= dict.fromkeys(PATHS, "undecided")
     assert troubles(report) == expected, report
     assert "vllm plugin" in report.findings["dry"].cure
     assert report.findings["xtc"].cure == report.findings["dry"].cure

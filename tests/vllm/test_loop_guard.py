@@ -8,11 +8,9 @@ import httpx
 import pytest
 
 from tests.support import vllm_engine
-from tests.vllm.guarding import LOOP, assert_greedy
+from tests.vllm.guarding import LOOP, TEMPLATE, assert_greedy
 from tests.vllm.http import chat, choice_of, complete, post, refusal
 
-# This template makes the model go on with the user's text, so every route can be made to loop.
-TEMPLATE = "{% for m in messages %}{{ m.content if m.content is string else m.content[0].text }}{% endfor %}"  # noqa: E501
 ASK = [{"role": "user", "content": LOOP}]
 
 

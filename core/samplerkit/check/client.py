@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -74,8 +75,25 @@ class Client:
                 return read_reply(response.json())
             except (ValueError, LookupError, TypeError, AttributeError):
                 raise Failed(f"no completion in {self._describe(response)}", body) from None
+        raise self._error(response, body)
+
+    def has(self, path: str) -> bool:
+        """A route that takes only POST answers a GET with 405."""
+        return self._send(self._from_root(path), None).status_code == 405
+
+    def post(self, path: str, body: Fields) -> Any:
+        response = self._send(self._from_root(path), body)
+        with suppress(ValueError):
+            if response.is_success:
+                return response.json()
+        raise self._error(response, body)
+
+    def _from_root(self, path: str) -> str:
+        return str(self._http.base_url).removesuffix("/v1/") + path
+
+    def _error(self, response: httpx.Response, body: Fields) -> RequestError:
         kind: type[RequestError] = Failed if response.is_server_error else Refused
-        raise (Busy if is_busy(response) else kind)(self._describe(response), body)
+        return (Busy if is_busy(response) else kind)(self._describe(response), body)
 
     def hide_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text

@@ -13,6 +13,7 @@ from samplerkit.check.probes.cuts import CUTS, dynamic_temperature
 from samplerkit.check.probes.dry import dry_history, dry_in_chat
 from samplerkit.check.probes.guard import Guard
 from samplerkit.check.probes.neighbours import neighbours, prompt_logprobs
+from samplerkit.check.probes.routes import ROUTES
 from samplerkit.check.probes.seed import seed
 from samplerkit.check.probes.temperature import temperature
 from samplerkit.check.report import Finding, Report, Undecided, Verdict
@@ -42,13 +43,20 @@ def run_check(client: Client, model: str | None, on_probe: Callable[[str], None]
     server = Server(client, model)
     bench = Bench(server)
     report = Report(client.url, client.hide_key(server.model))
+
+    def record(name: str, probe: Probe) -> None:
+        finding = run_probe(bench, probe)
+        evidence = client.hide_key(finding.evidence)
+        remedy = cure(server.owner, name, finding.verdict)
+        report.findings[name] = replace(finding, evidence=evidence, cure=remedy)
+
     try:
         for name, probe in PROBES.items():
             on_probe(name)
-            finding = run_probe(bench, probe)
-            evidence = client.hide_key(finding.evidence)
-            remedy = cure(server.owner, name, finding.verdict)
-            report.findings[name] = replace(finding, evidence=evidence, cure=remedy)
+            record(name, probe)
+        for route in ROUTES:
+            if client.has(name := route.path):
+                record(name, route)
     except CheckError as error:
         report.error = f"stopped at {name}: {error}"
     else:

@@ -19,6 +19,10 @@ _INDIRECT = {"dynatemp": "ignore_prompt", "do_sample": "ignore_prompt", "dynatem
 _STATIC_TEMPERATURE = {"dynatemp_low": 0.0, "dynatemp_high": 0.0, "dynatemp_range": 0.0}
 # An unknown field that starts like this is a misspelt setting, and not some other plugin's.
 _OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_", "loop_g", "loop_t")
+_SILLYTAVERN_ORDER = [
+    *("dry", "penalties", "no_repeat_ngram", "temperature", "top_n_sigma", "top_k", "top_p"),
+    *("top_a", "min_p", "tfs", "eta", "epsilon", "typical", "smoothing", "xtc"),
+]
 
 
 @dataclass
@@ -40,6 +44,10 @@ def is_setting(key: object) -> bool:
     return _normal(key) in _names(registry())
 
 
+def setting_named(key: object) -> str | None:
+    return _names(registry()).get(_normal(key))
+
+
 def read(fields: Mapping[str, Any]) -> Reading:
     """Sort the fields, and check the settings among them. A null counts as not sent."""
     if not isinstance(fields, Mapping):
@@ -50,6 +58,10 @@ def read(fields: Mapping[str, Any]) -> Reading:
         sent = [(key, value) for key, value in sent if key != "samplers"]
     elif any(key == "samplers" for key, _ in sent):
         sent = [(key, value) for key, value in sent if key != "sampler_priority"]
+
+    # SillyTavern sends no order until its user has changed the one that it shows.
+    if ("api_type", "aphrodite") in sent and all(setting_named(k) != "order" for k, _ in sent):
+        sent.append(("order", _SILLYTAVERN_ORDER))
 
     reading, sent_as, names = Reading(), dict[str, str](), _names(registry())
     for key, value in sent:
@@ -76,8 +88,8 @@ def read_shared(fields: Mapping[str, Any]) -> Reading:
     return reading
 
 
-def merge(*layers: Layer) -> Layer:
-    """The values that the layers add up to. A later layer wins."""
+def overlay(*layers: Layer) -> Layer:
+    """One layer that stands for these. A later one wins."""
     merged: Layer = {}
     for layer in layers:
         # A temperature would do nothing under an earlier layer's dynamic one.
@@ -87,6 +99,12 @@ def merge(*layers: Layer) -> Layer:
         elif "dynatemp_high" in layer:
             merged.pop("dynatemp_range", None)
         merged.update(layer)
+    return merged
+
+
+def merge(*layers: Layer) -> Layer:
+    """The values that the layers add up to, for `Settings` to hold."""
+    merged = overlay(*layers)
     merged.pop("dynatemp", None)
     # SillyTavern sends the bounds, and beside them a range that it derives from them.
     if (spread := merged.pop("dynatemp_range", 0)) and not merged.get("dynatemp_high"):
@@ -106,6 +124,11 @@ def _names(known: Registry) -> dict[str, str]:
 
 
 def _checked(name: str, key: str, value: Any, reading: Reading) -> Any:
+    if name == "dynatemp_range" and (_as_number(value) or 0) < 0:
+        # SillyTavern derives it from the two bounds, and its user sees only those.
+        return SettingsError(
+            "the minimum temperature is above the maximum one (dynatemp_range is negative)"
+        )
     if name in _INDIRECT:
         try:
             return check(_INDIRECT[name], value)
@@ -135,6 +158,8 @@ def _settle_temperature(layer: Layer) -> None:
     if not layer.get("dynatemp", True):
         layer.update(_STATIC_TEMPERATURE)
         layer.pop("dynatemp_exponent", None)
+    if isinstance(error := layer.get("dynatemp_range"), SettingsError):
+        raise error
 
 
 def _normal(key: object) -> str:

@@ -1,7 +1,7 @@
 """The kit for an engine's front end. docs/engine-kit.md describes it. It imports no torch."""
 
 from samplerkit.backends.randomness import draw_seed
-from samplerkit.config.defaults import load_defaults
+from samplerkit.config.policy_file import load_policy
 from samplerkit.config.reading import is_setting
 from samplerkit.engine.admission import admit
 from samplerkit.engine.capabilities import Capabilities
@@ -25,6 +25,6 @@ __all__ = [
     "admit",
     "draw_seed",
     "is_setting",
-    "load_defaults",
+    "load_policy",
     "within",
 ]

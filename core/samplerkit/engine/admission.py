@@ -5,93 +5,143 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from samplerkit.config.bans import read_bans
 from samplerkit.config.fields import Layer, default_values
-from samplerkit.config.reading import Reading, is_setting, merge, read_shared
+from samplerkit.config.policy import BUDGETS, Choice, Policy, Profile
+from samplerkit.config.reading import Reading, is_setting, overlay, read_shared
 from samplerkit.engine.capabilities import Capabilities
-from samplerkit.engine.http import token_bans
+from samplerkit.engine.dialects import unused_fields
 from samplerkit.engine.native import NEUTRAL, Split, split
 from samplerkit.engine.plan import Plan
 from samplerkit.engine.request import Request
-from samplerkit.errors import SettingsError, SettingsWarning
+from samplerkit.engine.rules import rule
+from samplerkit.errors import SettingsError, SettingsWarning, shown
 from samplerkit.settings import Settings, from_checked, given_values
 from samplerkit.steps import Step, active_steps
 from samplerkit.steps.builtin.loop_guard import STEP as GUARD
 
+Fields = Settings | Mapping[str, Any]
+
 _PLAIN = Request()
+# These leave sampling to the engine, so that with them alone every token is the stock one.
+_NO_SAMPLERS = frozenset([*GUARD.settings, *BUDGETS])
 
 
 def admit(
-    fields: Settings | Mapping[str, Any],
-    defaults: Layer,
-    capabilities: Capabilities,
-    request: Request = _PLAIN,
+    fields: Fields, defaults: Policy | Layer, capabilities: Capabilities, request: Request = _PLAIN
 ) -> Plan:
     """Raises `SettingsError`, naming the field, for whatever would not take effect exactly once.
 
-    From weakest to strongest: the model's defaults, the server's, `fields`, and `request.extra`.
+    From weakest to strongest: the model's defaults, the policy's, its named preset, `fields`,
+    `request.extra`, and what the policy forces.
     """
-    guard_defaults, defaults = _defaults_for(request, defaults)
+    raw = [part for part in (fields, request.extra) if not isinstance(part, Settings)]
+    wanted = next((part["preset"] for part in reversed(raw) if part.get("preset")), None)
+    policy = defaults if isinstance(defaults, Policy) else Policy(Profile(defaults))
+    choice = _choose(policy, wanted, request)
     extra = _read(request.extra, capabilities)
-    # The guard alone leaves sampling to the engine, so that every other reply is the stock one.
-    samples = bool(defaults or _apart(extra.layer)[1]) or _asks_for_a_sampler(fields, capabilities)
+    layers = [extra.layer, *(it.values for it in choice.defaults)]
+    named = [*layers, *(it.force for it in choice.rules), *(it.limits for it in choice.rules)]
+    samples = any(each.keys() - _NO_SAMPLERS for each in named) or _asks(fields, capabilities)
     sent = _read(fields, capabilities, with_own_fields=samples)
-    notes = (*sent.warnings, *extra.warnings)
-    for note in notes:
-        warnings.warn(note, SettingsWarning, stacklevel=2)
-    bans = () if isinstance(fields, Settings) else token_bans(fields, capabilities)
 
-    model = {name: request.model_defaults.get(name) for name in NEUTRAL if samples}
-    layers = (read_shared(model).layer, guard_defaults, defaults, sent.layer, extra.layer)
-    settings = from_checked(merge(*layers))
-    if (settings.seed or 0) > capabilities.largest_seed:
-        raise SettingsError(f"seed should be at most {capabilities.largest_seed}")
-    guard, samplers = _apart(given_values(settings))
-    chain, engine = None, dict[str, Any]()
-    if samples:
-        chain, engine = _split(from_checked(samplers), capabilities, request)
-        engine = engine | {"seed": settings.seed}
-    if settings.loop_guard and not capabilities.runs_guard:
-        if request.ignores_eos and settings.loop_guard is True:
-            raise SettingsError("loop_guard cannot end a request that ignores its end token")
-        chain = from_checked(guard | ({} if chain is None else given_values(chain)))
-    if chain is not None:
-        _refuse_what_cannot_run(chain, capabilities)
-    plan = Plan(settings, engine, chain, bans, notes, capabilities)
+    model = read_shared({name: request.model_defaults.get(name) for name in NEUTRAL if samples})
+    under = overlay(model.layer, *(profile.values for profile in choice.defaults))
+    ruling = rule(
+        under, overlay(sent.layer, extra.layer, _sent_budgets(choice, request)), choice.rules
+    )
+    budgets = {name: ruling.values.pop(name) for name in BUDGETS if name in ruling.values}
+    settings = from_checked(ruling.values)
+    chain, engine = _divide(settings, samples, capabilities, request)
+    bans, lifted = _bans(choice, raw, capabilities, request)
+
+    ignored = [*sent.lacking, *extra.lacking, *unused_fields(raw), *lifted]
+    if wanted is not None and (choice.preset or "").lower() != str(wanted).lower():
+        ignored.append("preset")
+    plan = Plan(
+        settings=settings,
+        engine=engine,
+        chain=chain,
+        bans=bans,
+        budgets={name: it for name, it in budgets.items() if it != request.budgets.get(name)},
+        ceilings=ruling.ceilings,
+        preset=choice.preset,
+        forced=ruling.forced,
+        ignored=tuple(ignored),
+        capabilities=capabilities,
+    )
+    if unknown := {*plan.budgets, *plan.ceilings}.difference(capabilities.budgets):
+        raise SettingsError(f"{min(unknown)} cannot be used with this engine as it is set up")
     if settings.loop_guard:
         GUARD.check(settings, has_tokenizer=capabilities.tokenizer is not None)
         plan.guard_table()  # Refuses half a pair of markers before a stream has begun.
+    for note in plan.warnings:
+        warnings.warn(note, SettingsWarning, stacklevel=2)
     return plan
 
 
-def _defaults_for(request: Request, defaults: Layer) -> tuple[Layer, Layer]:
-    """The guard's and the samplers'. The guard does no harm to a reply that has to copy."""
-    guard, samplers = _apart({} if request.beams else defaults)
-    if request.ignores_eos:
-        guard.pop("loop_guard", None)
-    return guard, samplers if request.takes_defaults and not request.must_copy else {}
+def _choose(policy: Policy, wanted: object, request: Request) -> Choice:
+    """The guard does no harm to a reply that has to copy, so it goes further than the rest."""
+    if request.beams:
+        return Choice()
+    guard = Profile(_guards(policy.top.values), _guards(policy.top.force))
+    choice = Choice(rules=(guard,))
+    if request.takes_defaults:
+        choice = policy.choose(request.model, wanted, request.must_copy)
+    defaults = (guard, *choice.defaults)
+    if request.ignores_eos and any("loop_guard" in profile.values for profile in defaults):
+        defaults += (Profile({"loop_guard": False}),)
+    return replace(choice, defaults=defaults)
 
 
-def _apart(layer: Layer) -> tuple[Layer, Layer]:
-    """The guard's settings, and the others."""
-    guard = {name: value for name, value in layer.items() if name in GUARD.settings}
-    return guard, {name: value for name, value in layer.items() if name not in guard}
+def _sent_budgets(choice: Choice, request: Request) -> Layer:
+    """Those that the policy has a say in. The others are the engine's to check."""
+    profiles = (*choice.defaults, *choice.rules)
+    ruled = {name for it in profiles for name in (*it.values, *it.force, *it.limits)}
+    budgets = {name: value for name, value in request.budgets.items() if name in ruled}
+    for name, value in budgets.items():
+        if type(value) is not int or abs(value) >= 2**63:
+            raise SettingsError(f"{name} should be a whole number; got {shown(value)}")
+    return budgets
 
 
-def _asks_for_a_sampler(fields: Settings | Mapping[str, Any], engine: Capabilities) -> bool:
+def _guards(layer: Layer) -> Layer:
+    return {name: value for name, value in layer.items() if name in GUARD.settings}
+
+
+def _asks(fields: Fields, engine: Capabilities) -> bool:
+    """Whether the fields ask for a sampler that is not the engine's to handle."""
     if isinstance(fields, Settings):
-        return bool(fields.model_fields_set - GUARD.settings.keys())
+        return bool(fields.model_fields_set - _NO_SAMPLERS)
     sent = (name for name, value in fields.items() if value is not None)
     ours = (name for name in sent if name not in engine.own_fields and is_setting(name))
-    return any(name.strip().lower() not in GUARD.settings for name in ours)
+    return any(name.strip().lower() not in _NO_SAMPLERS for name in ours)
 
 
-def _read(
-    fields: Settings | Mapping[str, Any], engine: Capabilities, with_own_fields: bool = True
-) -> Reading:
+def _read(fields: Fields, engine: Capabilities, with_own_fields: bool = True) -> Reading:
     if isinstance(fields, Settings):
         return Reading(given_values(fields))
     skipped = {*engine.own_samplers, *(() if with_own_fields else engine.own_fields)}
     return read_shared({name: value for name, value in fields.items() if name not in skipped})
+
+
+def _divide(settings: Settings, samples: bool, engine: Capabilities, request: Request) -> Split:
+    """What is left for a chain, and what the engine gets."""
+    if (settings.seed or 0) > engine.largest_seed:
+        raise SettingsError(f"seed should be at most {engine.largest_seed}")
+    given = given_values(settings)
+    guard, chain, theirs = _guards(given), None, dict[str, Any]()
+    if samples:
+        samplers = from_checked({name: given[name] for name in given.keys() - guard.keys()})
+        chain, theirs = _split(samplers, engine, request)
+        theirs = theirs | {"seed": settings.seed}
+    if settings.loop_guard and not engine.runs_guard:
+        if request.ignores_eos and settings.loop_guard is True:
+            raise SettingsError("loop_guard cannot end a request that ignores its end token")
+        chain = from_checked(guard | ({} if chain is None else given_values(chain)))
+    if chain is not None:
+        _refuse_what_cannot_run(chain, engine)
+    return Split(chain, theirs)
 
 
 def _split(settings: Settings, engine: Capabilities, request: Request) -> Split:
@@ -129,3 +179,31 @@ def _refuse_what_cannot_run(chain: Settings, engine: Capabilities) -> None:
 
 def _switched(step: Step, settings: Settings) -> list[str]:
     return [name for name in step.switches if getattr(settings, name) != default_values()[name]]
+
+
+def _bans(
+    choice: Choice, sent: list[Mapping[str, Any]], engine: Capabilities, request: Request
+) -> tuple[tuple[int, ...], list[str]]:
+    """The tokens to ban, and the fields of the policy's bans that cannot hold for this request."""
+    own = overlay(*map(read_bans, sent))
+    wanted = overlay(*(dict(profile.bans) for profile in choice.defaults), own)
+    tokens: list[int] = []
+    lifted = []
+    for name in filter(wanted.get, wanted):
+        ids = [engine.eos_id] if name == "ban_eos_token" else wanted[name]
+        # Once a grammar is complete, the end token is the only one that it allows.
+        empties = request.has_grammar and engine.eos_id in ids
+        if not engine.most_bans or empties:
+            if name in own:
+                what = "a schema or grammar, if it bans the end token" if empties else "this engine"
+                raise SettingsError(f"{name} cannot be used with {what}")
+            lifted.append(name)
+            continue
+        tokens += [token for token in ids if token is not None]
+    for token in tokens:
+        if engine.vocab_size is not None and not 0 <= token < engine.vocab_size:
+            raise SettingsError(f"custom_token_bans has {shown(token)}, which is no token")
+    biased = [str(token) for part in sent if tokens for token in part.get("logit_bias") or ()]
+    if len({*map(str, tokens), *biased}) > engine.most_bans:
+        raise SettingsError(f"custom_token_bans and logit_bias have over {engine.most_bans} tokens")
+    return tuple(tokens), lifted

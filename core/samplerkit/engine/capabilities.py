@@ -33,5 +33,7 @@ class Capabilities:
     vocab_size: int | None = None
     eos_id: int | None = None
     largest_seed: int = 2**64
+    # Which of `max_tokens` and `thinking_token_budget` a policy can set.
+    budgets: Collection[str] = ()
     # How many tokens it can ban for a request.
     most_bans: int = 0

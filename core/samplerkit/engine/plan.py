@@ -1,9 +1,10 @@
 """What admission has decided for one request."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from samplerkit.backends.randomness import private_seed
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.runtime.chain import Chain
 from samplerkit.settings import Settings
@@ -14,7 +15,7 @@ from samplerkit.text.token_set import LARGEST_VOCABULARY
 from samplerkit.text.vocabulary import Tokens, Vocabulary
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     # All that the request gets, whoever applies it.
     settings: Settings
@@ -24,8 +25,26 @@ class Plan:
     chain: Settings | None
     # Tokens for the engine to ban.
     bans: tuple[int, ...]
-    warnings: tuple[str, ...]
+    # Budgets to set, and the most for those that the engine would choose. See `budget`.
+    budgets: dict[str, int]
+    ceilings: dict[str, int]
+    # The named preset, the fields that the policy has overruled, and those without effect.
+    preset: str | None
+    forced: tuple[str, ...]
+    ignored: tuple[str, ...]
     capabilities: Capabilities
+    # By end ids. Each prompt of a request shares their tables.
+    _chains: dict[frozenset[int], Chain] = field(default_factory=dict, init=False, compare=False)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(f"{name} has no effect with samplerkit" for name in self.ignored)
+
+    def budget(self, name: str, engines: int | None) -> int | None:
+        """`max_tokens` or `thinking_token_budget`, given what the engine would use."""
+        if name in self.ceilings and (engines is None or engines > self.ceilings[name]):
+            return self.ceilings[name]
+        return self.budgets.get(name, engines)
 
     @property
     def is_greedy(self) -> bool:
@@ -56,9 +75,11 @@ class Plan:
         self, prompt_length: int = 0, end_ids: Iterable[int] = (), seed: int | None = None
     ) -> Chain:
         """A new chain, with `seed` in place of the request's."""
-        settings = self.chain or Settings(seed=self.settings.seed)
-        if seed is not None:
-            settings = settings.model_copy(update={"seed": seed})
-        engine = self.capabilities
-        size = engine.vocab_size or LARGEST_VOCABULARY
-        return Chain(settings, engine.tokenizer, prompt_length, end_ids, vocab_size=size)
+        ends, engine = frozenset(end_ids), self.capabilities
+        if (first := self._chains.get(ends)) is None:
+            size = engine.vocab_size or LARGEST_VOCABULARY
+            first = Chain(self.chain or Settings(), engine.tokenizer, 0, ends, vocab_size=size)
+            self._chains.clear()
+            self._chains[ends] = first
+        seed = self.settings.seed if seed is None else seed
+        return first.fork(prompt_length, private_seed() if seed is None else seed)

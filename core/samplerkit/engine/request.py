@@ -8,6 +8,11 @@ from typing import Any
 
 from samplerkit.settings import Settings
 
+_BUDGET_FIELDS = {
+    "max_tokens": ("max_completion_tokens", "max_output_tokens", "max_tokens"),
+    "thinking_token_budget": ("thinking_token_budget",),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -15,21 +20,54 @@ class Request:
     extra: Settings | Mapping[str, Any] = field(default_factory=dict)
     # What the engine would take from the model's generation_config.json.
     model_defaults: Mapping[str, Any] = field(default_factory=dict)
-    # Whether it calls tools or has structured output, and so must be free to repeat itself.
-    must_copy: bool = False
-    # False on a route that a server's defaults do not cover, but for the loop guard.
+    # The served name that it asks for.
+    model: str | None = None
+    # The `max_tokens` and `thinking_token_budget` that it has sent.
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    calls_tools: bool = False
+    # Whether a schema or a grammar constrains it.
+    has_grammar: bool = False
+    # False on a route that a server's policy does not cover, but for the loop guard.
     takes_defaults: bool = True
     beams: bool = False
     ignores_eos: bool = False
     # Whether part of its prompt came as embeddings.
     has_embeddings: bool = False
 
+    @property
+    def must_copy(self) -> bool:
+        """Tool calls and structured output repeat names and punctuation, and must be free to."""
+        return self.calls_tools or self.has_grammar
+
     @staticmethod
     def of(body: Mapping[str, Any], **facts: Any) -> Request:
         """From the body of an OpenAI-style request."""
-        calls_tools = bool(body.get("tools")) and body.get("tool_choice") != "none"
-        shape = body.get("response_format")
-        is_structured = isinstance(shape, Mapping) and shape.get("type") != "text"
-        must_copy = calls_tools or is_structured or body.get("structured_outputs") is not None
-        beams, ignores_eos = bool(body.get("use_beam_search")), bool(body.get("ignore_eos"))
-        return Request(must_copy=must_copy, beams=beams, ignores_eos=ignores_eos, **facts)
+        choice, model = body.get("tool_choice"), body.get("model")
+        calls_tools = bool(body.get("tools")) and choice != "none"
+        shape = body.get("response_format") or _part(body.get("text"), "format")
+        has_grammar = (
+            (calls_tools and choice not in (None, "auto"))
+            or _part(shape, "type") not in (None, "text")
+            or body.get("structured_outputs") is not None
+        )
+        # Of a budget's names, the first that was sent counts.
+        budgets = {
+            name: body[key]
+            for name, keys in _BUDGET_FIELDS.items()
+            for key in reversed(keys)
+            if body.get(key) is not None
+        }
+        return Request(
+            model=model if isinstance(model, str) else None,
+            budgets=budgets,
+            calls_tools=calls_tools,
+            has_grammar=has_grammar,
+            beams=bool(body.get("use_beam_search")),
+            ignores_eos=bool(body.get("ignore_eos")),
+            **facts,
+        )
+
+
+def _part(value: Any, name: str) -> Any:
+    """An engine may have made the body's objects into instances of its own classes."""
+    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)

@@ -23,8 +23,8 @@ __all__ = ["read_settings", "show_demo", "show_steps"]
 
 def read_settings(preset: str | None, assignments: list[str] | None) -> Settings:
     """From the options --preset and --set."""
-    from samplerkit.config.defaults import load_defaults
     from samplerkit.config.fields import every_setting
+    from samplerkit.config.policy_file import load_defaults
     from samplerkit.config.reading import is_setting
     from samplerkit.settings import from_checked
 

@@ -22,6 +22,7 @@ from samplerkit.runtime.state import StepState
 from samplerkit.settings import Settings
 from samplerkit.steps import Step, ThresholdCut, active_steps
 from samplerkit.steps.registry import registry
+from samplerkit.text.cache import cached_table
 from samplerkit.text.token_set import LARGEST_VOCABULARY
 from samplerkit.text.vocabulary import Tokens, Vocabulary
 
@@ -99,12 +100,13 @@ class Chain:
         steps = tuple(registry().by_name[name] for name in state["steps"])
         vars(self).update(state, steps=steps, logit_steps=tuple(s for s in steps if s.on_logits))
 
-    def fork(self, prompt_length: int | None = None) -> Chain:
-        """A chain for another request, with the same settings, tables and key."""
+    def fork(self, prompt_length: int | None = None, seed: int | None = None) -> Chain:
+        """A chain for another request, with the same settings and tables; and key, by default."""
         chain = Chain.__new__(Chain)
         chain.settings, chain.tables, chain.end_ids = self.settings, self.tables, self.end_ids
         chain.steps = active_steps(self.settings)
-        chain._start(self.seed, self.prompt_length if prompt_length is None else prompt_length)
+        length = self.prompt_length if prompt_length is None else prompt_length
+        chain._start(self.seed if seed is None else seed, length)
         return chain
 
     def fail(self, what: str, cause: Exception) -> None:
@@ -174,7 +176,7 @@ def _shared_settings(text: str) -> tuple[Settings, tuple[Step, ...]]:
     return settings, active_steps(settings)
 
 
-@lru_cache(maxsize=128)
+@cached_table
 def _shared_table(data: bytes) -> Ids:
     """Requests with equal tables get one array, which a device then holds once."""
     return np.frombuffer(data, np.int32).copy()

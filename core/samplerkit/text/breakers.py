@@ -14,12 +14,12 @@ vocabulary by the tokens' endings, so the tokens that end in a breaker's start a
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from samplerkit.arrays import Ids
+from samplerkit.text.cache import cached_table
 from samplerkit.text.token_set import token_set
 from samplerkit.text.vocabulary import Tokens, Vocabulary
 
@@ -40,7 +40,7 @@ class TextBreakers(NamedTuple):
     tails: Ids = _NONE
 
 
-@lru_cache(maxsize=128)
+@cached_table
 def breaker_table(tokens: Tokens, strings: tuple[str, ...], ids: tuple[int, ...]) -> Ids:
     text, ranks = TextBreakers(), _NONE
     if tokens.vocabulary is not None:
@@ -62,7 +62,7 @@ def tail_lengths(table: Ids) -> Ids:
     return table[first + 3 : first + SEQUENCE_WIDTH * table[SEQUENCES] : SEQUENCE_WIDTH]
 
 
-@lru_cache(maxsize=128)
+@cached_table
 def text_breakers(vocabulary: Vocabulary, strings: tuple[str, ...]) -> TextBreakers:
     """The slow part of `breaker_table`, which a server can have ready from another thread."""
     is_breaker, is_head = np.zeros((2, len(vocabulary.rank)), bool)

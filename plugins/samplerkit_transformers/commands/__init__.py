@@ -3,6 +3,7 @@
 `--help` imports this module, so each command imports torch and transformers only when it runs.
 """
 
+import os
 from functools import partial
 from typing import Annotated
 
@@ -39,6 +40,11 @@ def demo(
     require_transformers("demo")
     from samplerkit_transformers.commands.local_model import LocalModel
 
+    if model == SMALL_MODEL and "OMP_NUM_THREADS" not in os.environ:
+        import torch
+
+        # So small a model gains little from more, and on busy cores they wait for each other.
+        torch.set_num_threads(1)
     local = LocalModel.load(model, device="cpu")
     ids = local.encode(prompt, room=max(max_tokens, 256))
     show_demo(partial(local.generate, ids), ids, local.tokenizer, max_tokens)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from samplerkit.arrays import Ids
@@ -11,6 +10,7 @@ from samplerkit.loops import LOOP_TOKENS
 from samplerkit.loops.guard import GuardRules
 from samplerkit.steps import values
 from samplerkit.steps.base import Setting, Step
+from samplerkit.text.cache import cached_table
 from samplerkit.text.token_set import LARGEST_VOCABULARY
 from samplerkit.text.vocabulary import Tokens
 
@@ -51,7 +51,7 @@ class Guard(Step):
         return rows.logits
 
 
-@lru_cache(maxsize=128)
+@cached_table
 def _table(
     tokens: Tokens,
     mode: bool | str,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from samplerkit.arrays import Ids
 from samplerkit.steps.base import Setting, Step
+from samplerkit.text.cache import cached_table
 from samplerkit.text.token_set import token_set
 from samplerkit.text.vocabulary import Tokens
 
@@ -39,7 +39,7 @@ class Xtc(Step):
         return rows.logits.masked_fill(gone & fires, -math.inf)
 
 
-@lru_cache(maxsize=128)
+@cached_table
 def _protected(tokens: Tokens) -> Ids:
     newlines = () if tokens.vocabulary is None else tokens.vocabulary.containing("\n")
     return token_set(tokens.special_ids(), newlines)

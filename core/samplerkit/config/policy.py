@@ -1,0 +1,76 @@
+"""A server's policy, and which parts of it a request gets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from samplerkit.config.fields import Layer
+from samplerkit.config.presets import SHIPPED, Preset, read_preset
+from samplerkit.errors import SettingsError, shown, unknown_name
+
+# The engine's own limits on a reply's length. A policy treats them as it does settings.
+BUDGETS = ("max_tokens", "thinking_token_budget")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The top level of a policy, `for_tools`, or a named preset."""
+
+    # Settings and budgets.
+    values: Layer = field(default_factory=dict)
+    force: Layer = field(default_factory=dict)
+    limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    # `custom_token_bans` and `ban_eos_token`, as in a request.
+    bans: Mapping[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(preset: Preset) -> Profile:
+        return Profile(preset.layer, preset.force, bans=preset.bans)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What one request gets. Each list goes from weakest to strongest."""
+
+    preset: str | None = None
+    defaults: tuple[Profile, ...] = ()
+    # Those whose `force` and `limits` hold.
+    rules: tuple[Profile, ...] = ()
+
+
+@dataclass(frozen=True)
+class Policy:
+    top: Profile = Profile()
+    for_tools: Profile = Profile()
+    presets: Mapping[str, Profile] = field(default_factory=dict)
+    # What it was read from, and whether that had a key which only a policy has.
+    files: tuple[Path, ...] = ()
+    is_strict: bool = False
+
+    def choose(self, model: str | None, wanted: object, must_copy: bool) -> Choice:
+        """`wanted` is the request's "preset". One that names nothing here is left out."""
+        served = [self.presets[model]] if model in self.presets else []
+        name, named = (model, served) if served else (None, [])
+        if isinstance(wanted, str) and (picked := self._named(wanted)):
+            name, named = picked[0], [picked[1]]
+        elif wanted not in (None, "") and self.presets:
+            known = [*self.presets, *SHIPPED]
+            text = wanted if isinstance(wanted, str) else shown(wanted)
+            raise SettingsError(f"preset: {unknown_name(text, known, 'preset')}")
+        base = self.for_tools if must_copy else self.top
+        return Choice(name, (base, *named), (base, *named, *served, self.top))
+
+    def _named(self, name: str) -> tuple[str, Profile] | None:
+        """Never a file: the name comes from a client."""
+        if name in self.presets:
+            return name, self.presets[name]
+        return (name.lower(), _shipped(name.lower())) if name.lower() in SHIPPED else None
+
+
+@cache
+def _shipped(name: str) -> Profile:
+    return Profile.of(read_preset(name))

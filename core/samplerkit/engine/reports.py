@@ -1,0 +1,98 @@
+"""How people see what applied: a line for the policy, a reply header, and counters."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+from samplerkit.config.policy import Policy, Profile
+from samplerkit.engine.plan import Plan
+from samplerkit.errors import shown
+from samplerkit.steps import active_steps
+
+HEADER = b"x-samplerkit"
+
+_Send = Callable[[dict[str, Any]], Awaitable[None]]
+
+
+@dataclass
+class Exchange:
+    """One HTTP request and its reply. Its handler may run in another task, so this is shared."""
+
+    # As the client sent it, for a route whose request class drops our fields.
+    body: dict[str, Any] = field(default_factory=dict)
+    plan: Plan | None = None
+
+
+exchange: ContextVar[Exchange | None] = ContextVar("samplerkit_exchange", default=None)
+
+
+class ReplyHeader:
+    """ASGI middleware that adds the header for the plan which has been passed to `report`."""
+
+    def __init__(self, app: Any) -> None:
+        self.app = app
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: _Send) -> None:
+        current = Exchange()
+
+        async def with_header(message: dict[str, Any]) -> None:
+            if message["type"] == "http.response.start" and current.plan is not None:
+                message["headers"] = [*message.get("headers", ()), (HEADER, header(current.plan))]
+            await send(message)
+
+        token = exchange.set(current)
+        try:
+            await self.app(scope, receive, with_header)
+        finally:
+            exchange.reset(token)
+
+
+def report(plan: Plan) -> None:
+    """Count the request and give its reply the header, once however many prompts it has."""
+    if (current := exchange.get()) is None or current.plan is not None:
+        return
+    current.plan, (requests, steps) = plan, _counters()
+    requests.labels(plan.preset or "").inc()
+    for step in active_steps(plan.settings):
+        steps.labels(plan.preset or "", step.name).inc()
+
+
+def header(plan: Plan) -> bytes:
+    """Every name in it is ours or the operator's, never a client's."""
+    parts: dict[str, Iterable[str]] = {
+        "preset": filter(None, [plan.preset]),
+        "steps": (step.name for step in active_steps(plan.settings)),
+        "forced": plan.forced,
+        # Such as "mirostat 1" and "a step in samplers".
+        "ignored": (name.removeprefix("a step in ").split()[0] for name in plan.ignored),
+    }
+    lists = {key: ",".join(quote(name, safe="/") for name in names) for key, names in parts.items()}
+    return "; ".join(f"{key}={it}" for key, it in lists.items() if it or key == "steps").encode()
+
+
+def describe(policy: Policy) -> str:
+    def listed(profile: Profile) -> str:
+        values = [
+            f"{name}={shown(value)}"
+            for name, value in (profile.values | dict(profile.bans)).items()
+        ]
+        forced = [f"forces {name}={shown(value)}" for name, value in profile.force.items()]
+        limits = [f"{low:g}<={name}<={high:g}" for name, (low, high) in profile.limits.items()]
+        return " ".join(values + forced + limits) or "none"
+
+    parts = [f"defaults: {listed(policy.top)}", f"for tools: {listed(policy.for_tools)}"]
+    return "; ".join([*parts, f"presets: {', '.join(map(repr, policy.presets)) or 'none'}"])
+
+
+@cache
+def _counters() -> tuple[Any, Any]:
+    """Every engine that has a server brings this library, and serves its default registry."""
+    from prometheus_client import Counter
+
+    return (
+        Counter("samplerkit_requests", "Requests admitted, by preset.", ["preset"]),
+        Counter("samplerkit_steps", "Requests that ran a step, by preset.", ["preset", "step"]),
+    )

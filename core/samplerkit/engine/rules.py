@@ -1,0 +1,79 @@
+"""A policy's `force` and `limits`, applied to one request's values."""
+
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from samplerkit.config.fields import Layer, default_values
+from samplerkit.config.policy import BUDGETS, Profile
+from samplerkit.config.reading import merge, overlay
+from samplerkit.errors import SettingsError
+from samplerkit.steps.builtin.temperature import is_dynamic
+from samplerkit.steps.registry import registry
+
+_DYNAMIC_BOUNDS = ("dynatemp_low", "dynatemp_high")
+
+
+class Ruling(NamedTuple):
+    values: Layer
+    # The most that a budget may be which nobody has set.
+    ceilings: dict[str, int]
+    # The fields that did not keep the value which they would have had.
+    forced: tuple[str, ...]
+
+
+def rule(defaults: Layer, sent: Layer, rules: tuple[Profile, ...]) -> Ruling:
+    force = overlay(*(profile.force for profile in rules))
+    fixed = _fixed_by(force)
+    asked, sent = sent, {name: value for name, value in sent.items() if name not in fixed}
+    values = merge(defaults, sent, force)
+    whole = default_values() | values
+    forced = [
+        name for name in asked if name in fixed and name in whole and asked[name] != whole[name]
+    ]
+
+    ceilings: dict[str, int] = {}
+    for name, (low, high) in (limit for profile in rules for limit in profile.limits.items()):
+        for covered in _covered(name, values):
+            value = (default_values() | values).get(covered)
+            if value is None:
+                ceilings[name] = min(int(high), ceilings.get(name, int(high)))
+            elif not low <= value <= high and covered not in force:
+                if covered in sent or (covered in _DYNAMIC_BOUNDS and sent.get("dynatemp_range")):
+                    label = name if covered == name else f"a dynamic {name}"
+                    raise SettingsError(
+                        f"{label} should be from {low:g} to {high:g} on this server; got {value:g}"
+                    )
+                # A limit must hold for a request that leaves the setting out, too.
+                values[covered] = type(value)(min(max(value, low), high))
+                forced.append(covered)
+    return Ruling(values, ceilings, tuple(dict.fromkeys(forced)))
+
+
+def _fixed_by(force: Layer) -> set[str]:
+    """A step that is forced on keeps all its settings, and those that could weaken it."""
+    fixed = set(force)
+    if not force:
+        return fixed
+    forced = SimpleNamespace(**default_values() | merge(force))
+    for step in registry().steps:
+        if step.name == "temperature" and force.keys() & {*step.switches, "dynatemp_range"}:
+            fixed |= {*step.fields, "dynatemp", "dynatemp_range"}
+        elif step.is_active(forced):
+            fixed |= {*step.fields, *(["ignore_prompt"] if step.reads_history else [])}
+            is_cut = step.on_logits and not (step.reads_history or step.moves_with_temperature)
+            fixed |= {"min_keep"} if is_cut else set()
+            # Only one step can be last.
+            others = [other for other in registry().steps if other.stateful and step.stateful]
+            fixed |= {name for other in others for name in other.switches}
+    return fixed
+
+
+def _covered(name: str, values: Layer) -> tuple[str, ...]:
+    """The values that a limit on this name bounds. A setting that is not in use has no limit."""
+    if name in BUDGETS:
+        return (name,)
+    whole = SimpleNamespace(**default_values() | values)
+    if name == "temperature" and is_dynamic(whole):
+        return _DYNAMIC_BOUNDS
+    step = registry().by_setting.get(name)
+    return () if step and name in step.tuning and not step.uses_tuning(whole) else (name,)

@@ -1,0 +1,113 @@
+"""Admission in a server: the policy as it is now, off the event loop, and counted."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from samplerkit.config.policy import Policy
+from samplerkit.config.policy_file import Config, load_policy
+from samplerkit.config.reading import is_setting
+from samplerkit.engine.admission import admit
+from samplerkit.engine.capabilities import Capabilities
+from samplerkit.engine.plan import Plan
+from samplerkit.engine.reports import describe
+from samplerkit.engine.request import Request
+from samplerkit.errors import SettingsError
+
+# Seconds between two looks at the policy's files.
+RELOAD_AFTER = 1.0
+# Characters and list items. SillyTavern's usual settings have about 100.
+_LIGHT = 512
+
+
+class Server:
+    """`capabilities()` are the engine's for a plain request. A policy must fit them."""
+
+    def __init__(
+        self,
+        config: Config | None,
+        capabilities: Callable[[], Capabilities],
+        logger: logging.Logger,
+    ) -> None:
+        self._config, self._capabilities, self._logger = config, capabilities, logger
+        self._policy, self._lock = Policy(), threading.Lock()
+        if config is not None:
+            self._load(config)
+        self._seen, self._looked = self._versions(), time.monotonic()
+        # One thread each. More would only take the interpreter from the event loop, and with a
+        # single queue, requests with large settings would hold up all the others.
+        self._light = ThreadPoolExecutor(1, "samplerkit")
+        self._heavy = ThreadPoolExecutor(1, "samplerkit-heavy")
+
+    def policy(self) -> Policy:
+        """Read again if one of its files has changed. After a bad edit, the last good one."""
+        is_due = self._policy.files and time.monotonic() >= self._looked + RELOAD_AFTER
+        if is_due and self._config is not None and self._lock.acquire(blocking=False):
+            try:
+                self._looked, versions = time.monotonic(), self._versions()
+                if versions != self._seen:
+                    self._seen = versions
+                    self._load(self._config)
+            except SettingsError as error:
+                self._logger.error("samplerkit keeps its last good policy: %s", error)
+            finally:
+                self._lock.release()
+        return self._policy
+
+    async def admit(
+        self,
+        fields: Mapping[str, Any],
+        capabilities: Capabilities,
+        request: Request,
+        end_ids: Iterable[int] = (),
+    ) -> Plan:
+        """The plan, with its tables built for these end ids, so that starting a chain is quick."""
+
+        def work() -> Plan:
+            plan = admit(fields, self.policy(), capabilities, request)
+            if plan.chain is not None:
+                plan.start(end_ids=end_ids)
+            return plan
+
+        is_light = _size(fields) + _size(request.extra) <= _LIGHT
+        threads = self._light if is_light else self._heavy
+        return await asyncio.get_running_loop().run_in_executor(threads, work)
+
+    def _load(self, config: Config) -> None:
+        policy, engine = load_policy(config, self._policy.is_strict), self._capabilities()
+        # A policy under which every request of some kind would be refused is a bad one.
+        kinds = {"": Request(), "for_tools: ": Request(calls_tools=True)}
+        kinds |= {f"presets: {name}: ": Request(model=name) for name in policy.presets}
+        for place, request in kinds.items():
+            try:
+                admit({}, policy, engine, request)
+            except SettingsError as error:
+                raise SettingsError(f"{place}{error}") from None
+        self._policy = policy
+        self._logger.info("samplerkit's policy: %s", describe(policy))
+
+    def _versions(self) -> list[tuple[int, int] | None]:
+        versions: list[tuple[int, int] | None] = []
+        for path in self._policy.files:
+            try:
+                status = path.stat()
+                versions.append((status.st_mtime_ns, status.st_size))
+            except OSError:
+                versions.append(None)
+        return versions
+
+
+def _size(fields: Any) -> int:
+    """Of the settings among the fields. It stops counting soon after `_LIGHT`."""
+    size = 0
+    for name, value in fields.items() if isinstance(fields, Mapping) else ():
+        if isinstance(value, str | list) and is_setting(name):
+            items = value[:_LIGHT] if isinstance(value, list) else ()
+            size += len(value) + sum(len(item) for item in items if isinstance(item, str))
+    return size

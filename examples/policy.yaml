@@ -1,0 +1,20 @@
+# One server for role-players, coding agents and an OCR pipeline:
+#
+#   vllm serve MODEL --served-model-name house rp ocr \
+#       --additional-config '{"samplerkit": "examples/policy.yaml"}'
+
+# For a request that picks no preset.
+preset: chat
+# In its place, for a request with tools or structured output.
+for_tools: {temperature: 0.2, top_p: 0.95}
+
+presets:
+  # SillyTavern sends every slider, so only what is forced survives its zeros.
+  rp:
+    preset: creative
+    force: {dry_multiplier: 0.8}
+    limits: {temperature: [0, 1.5]}
+  ocr: {temperature: 0, dry_multiplier: 0, min_p: 0, no_repeat_ngram_size: 30, ignore_prompt: true}
+
+force: {loop_guard: true}
+limits: {temperature: [0, 2], max_tokens: [1, 8192]}
