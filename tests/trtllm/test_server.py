@@ -9,7 +9,7 @@ import samplerkit_patches
 from samplerkit import SettingsError
 from tests.support import reference
 from tests.support.environment import MODEL, ROOT
-from tests.trtllm.toys import expected, scramble
+from tests.trtllm.toys import Digits, expected, scramble
 
 PROMPT, LENGTH = [0, 1, 2, 0, 1], 10
 DRY = {"dry_multiplier": 3, "dry_allowed_length": 1}
@@ -29,6 +29,11 @@ def post(client, **fields):
     return client.post("/v1/completions", json=body)
 
 
+def chat(client, text, **fields):
+    body = {"model": "m", "messages": [{"role": "user", "content": text}], "max_tokens": LENGTH}
+    return client.post("/v1/chat/completions", json=body | fields)
+
+
 def tokens(response):
     assert response.status_code == 200, response.text
     return json.loads(response.text.removeprefix("data:"))["choices"][0]["token_ids"]
@@ -45,8 +50,7 @@ def test_our_fields_are_rejected_until_patched(serve, stream):
 
 def test_chat_with_a_real_model_and_breakers(trtllm, serve, patched, tokenizer):
     text, settings = " one two three" * 3, {"dry_multiplier": 5, "dry_sequence_breakers": ["\n"]}
-    body = {"model": "m", "messages": [{"content": text}], "max_tokens": 2, **PLAIN, **settings}
-    answer = tokens(serve(trtllm.LLM(MODEL)).post("/v1/chat/completions", json=body))
+    answer = tokens(chat(serve(trtllm.LLM(MODEL)), text, max_tokens=2, **PLAIN, **settings))
     prompt = tokenizer.encode(text)
     assert answer == reference.greedy(reference.load_model(), prompt, settings, 2, tokenizer)
     assert answer != prompt[:2]
@@ -98,12 +102,15 @@ def test_a_request_overrides_our_defaults_and_they_the_models(
     ],
 )
 def test_defaults_skip_tools_structured_output_and_beams(
-    serve, patched, monkeypatch, tmp_path, fields, settings
+    trtllm, serve, patched, monkeypatch, tmp_path, fields, settings
 ):
     preset = tmp_path / "preset.json"
     preset.write_text(json.dumps(DRY))
     monkeypatch.setenv("SAMPLERKIT_CONFIG", str(preset))
-    assert tokens(post(serve(), **PLAIN, **fields)) == expected(PROMPT, settings, LENGTH)
+    llm = trtllm.LLM(scramble)
+    llm.tokenizer = Digits()
+    response = chat(serve(llm), "01201", **PLAIN, **fields)
+    assert tokens(response) == expected(PROMPT, settings, LENGTH)
 
 
 def test_bad_defaults_stop_the_server_from_starting(trtllm, serve, patched, monkeypatch, tmp_path):
@@ -136,7 +143,8 @@ def test_a_bad_request_gets_a_400_and_the_server_goes_on(serve, patched, fields,
     client = serve()
     response = post(client, **fields, stream=stream)
     assert response.status_code == 400
-    assert named in response.json()["message"]
+    # The engine's own validation errors have another shape than its other errors.
+    assert named in response.json().get("message", response.json().get("error"))
     assert tokens(post(client, **PLAIN)) == expected(PROMPT, {}, LENGTH)
 
 

@@ -38,6 +38,21 @@ def tokens(output):
     return output.result().outputs[0].token_ids
 
 
+class Digits:
+    """A tokenizer in which each digit is its own id, and no token is special or a breaker."""
+
+    eos_token_id, all_special_ids = None, ()
+
+    def __len__(self):
+        return VOCAB
+
+    def encode(self, text, add_special_tokens=True):
+        return [int(character) for character in text if character.isdigit()]
+
+    def decode(self, ids, skip_special_tokens=False):
+        return "".join(f"{token} " for token in ids)
+
+
 class Watch:
     """Notes the best token of each row that it is given, and the histories."""
 

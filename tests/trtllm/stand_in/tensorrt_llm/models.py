@@ -18,7 +18,24 @@ def from_transformers(model):
 
 def load(model):
     """The function, and the tokenizer if the model is given by name."""
+    if model == "toy":
+        return _toy, _ToyTokenizer()
     return (model, None) if callable(model) else _load_by_name(model)
+
+
+def _toy(ids):
+    """Instant, for fresh processes. The id after each token is the likeliest, but not by much."""
+    return torch.eye(128)[[(token + 1) % 128 for token in ids]]
+
+
+class _ToyTokenizer:
+    eos_token_id = 0
+
+    def encode(self, text, add_special_tokens=True):
+        return list(text.encode("ascii"))
+
+    def decode(self, ids):
+        return bytes(ids).decode()
 
 
 @functools.cache

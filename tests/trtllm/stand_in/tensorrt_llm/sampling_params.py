@@ -1,3 +1,5 @@
+"""Follows 11790e7d."""
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +25,7 @@ class SamplingParams:
     repetition_penalty: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
+    thinking_token_budget: int | None = None
     return_context_logits: bool = False
     guided_decoding: Any = None  # Here simply the ids that the grammar allows.
 

@@ -1,4 +1,12 @@
 from tensorrt_llm.llmapi import mpi_session
-from tensorrt_llm.llmapi.llm import LLM, KvCacheConfig, RequestError, SpeculativeConfig
+from tensorrt_llm.llmapi.llm import LLM, RequestError
+from tensorrt_llm.llmapi.llm_args import KvCacheConfig, MedusaDecodingConfig, SpeculativeConfig
 
-__all__ = ["LLM", "KvCacheConfig", "RequestError", "SpeculativeConfig", "mpi_session"]
+__all__ = [
+    "LLM",
+    "KvCacheConfig",
+    "MedusaDecodingConfig",
+    "RequestError",
+    "SpeculativeConfig",
+    "mpi_session",
+]

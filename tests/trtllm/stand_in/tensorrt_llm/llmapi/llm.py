@@ -1,70 +1,55 @@
 import pickle
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import SimpleNamespace
+from weakref import WeakValueDictionary
 
 from tensorrt_llm import models
+from tensorrt_llm.executor import Proxy, Ranks
+from tensorrt_llm.llmapi import mpi_session
+from tensorrt_llm.llmapi.thinking_budget import with_thinking_budget
+from tensorrt_llm.llmapi.tokenizer import TransformersTokenizer
 
 
 class RequestError(RuntimeError):
     pass
 
 
-@dataclass
-class KvCacheConfig:
-    enable_block_reuse: bool = True
-
-
-@dataclass
-class SpeculativeConfig:
-    propose: Callable = lambda ids: []
-    one_model: bool = False
-    eagle_choices: list | None = None
-
-    @property
-    def spec_dec_mode(self):
-        return SimpleNamespace(use_one_engine=lambda: self.one_model)
-
-
-class TransformersTokenizer:
-    """The engine's own wrapper, which passes on only a few methods."""
-
-    def __init__(self, tokenizer):
-        self.tokenizer, self.eos_token_id = tokenizer, tokenizer.eos_token_id
-        self.encode, self.decode = tokenizer.encode, tokenizer.decode
-
-
 class RequestOutput:
-    def __init__(self, llm, request):
-        self.llm, self.request = llm, request
+    def __init__(self, llm):
+        self.llm, self.length, self.finished, self.error = llm, 0, False, None
 
     def __next__(self):
-        known = len(self.request.slots[0])
-        return self._wait(lambda: self.request.is_finished or len(self.request.slots[0]) > known)
+        known = self.length
+        return self._wait(lambda: self.finished or self.length > known)
 
     def result(self):
-        return self._wait(lambda: self.request.is_finished)
+        return self._wait(lambda: self.finished)
 
     def _wait(self, until):
-        executor, request, tokenizer = self.llm.executor, self.request, self.llm.tokenizer
-        plain = executor.disable_overlap_scheduler
-        (executor._executor_loop if plain else executor._executor_loop_overlap)(until)
-        if request.error:
-            raise RequestError(request.error)
-        self.context_logits = request.py_result.context_logits
+        while not until():
+            self.llm.dispatch_responses()
+        if self.error:
+            raise RequestError(self.error)
+        tokenizer, reason = self.llm.tokenizer, self._result.finish_reason
+        self.context_logits = self._result.context_logits
         self.outputs = [
             SimpleNamespace(
-                token_ids=(ids := slot[request.py_orig_prompt_len :]),
+                token_ids=ids,
                 text=tokenizer and tokenizer.decode(ids),
-                finish_reason=request.finish_reason and request.finish_reason.name.lower(),
+                finish_reason=reason and reason.name.lower(),
             )
-            for slot in request.slots
+            for ids in self._result.output_token_ids
         ]
         return self
 
+    def handle_response(self, response):
+        self.error, self._result = response.error_msg, response.result
+        self.finished = bool(self.error) or response.result.is_final
+        self.length = 0 if self.error else len(response.result.output_token_ids[0])
+
 
 class LLM:
-    """The executor runs in the caller's thread, for as long as a result is awaited."""
+    """The executors run only while a result is awaited."""
 
     def __init__(
         self,
@@ -73,42 +58,61 @@ class LLM:
         disable_overlap_scheduler=False,
         speculative_config=None,
         kv_cache_config=None,
+        tensor_parallel_size=1,
+        pipeline_parallel_size=1,
+        enable_attention_dp=False,
+        enable_mixed_sampler=False,
         # The rest are the stand-in's own.
         era="1.2",
         padding=(),
         pickles=False,
         **scheduling,
     ):
-        # As in the engine, a program that only talks to workers never imports the executor.
-        from tensorrt_llm._torch.pyexecutor.model_engine import PyTorchModelEngine
-        from tensorrt_llm._torch.pyexecutor.py_executor import PyExecutor
-        from tensorrt_llm._torch.pyexecutor.scheduler import Scheduler
-
-        model, tokenizer = models.load(model)
-        engine = PyTorchModelEngine(model, era, speculative_config, padding)
-        self.executor = PyExecutor(engine, Scheduler(**scheduling), disable_overlap_scheduler)
+        self.args = SimpleNamespace(
+            disable_overlap_scheduler=disable_overlap_scheduler,
+            speculative_config=speculative_config,
+            tensor_parallel_size=tensor_parallel_size,
+            pipeline_parallel_size=pipeline_parallel_size,
+            enable_attention_dp=enable_attention_dp,
+        )
+        if era == "1.0":
+            self.args.enable_mixed_sampler = enable_mixed_sampler
+        arguments = (model, self.args, era, padding, scheduling)
+        if mpi_session.ENABLE_MULTI_DEVICE:
+            self.ranks, self.executor = Proxy(mpi_session.MpiPoolSession(1), *arguments), None
+        else:
+            self.ranks = Ranks(*arguments)
+            self.executor = self.ranks.executors[0]
+        tokenizer = models.load(model)[1]
         self.tokenizer = tokenizer and TransformersTokenizer(tokenizer)
-        self.args = SimpleNamespace(speculative_config=speculative_config)
         self._generation_config = None
-        self._pickles, self._requests = pickles, 0
+        self._pickles, self._requests, self._outputs = pickles, 0, WeakValueDictionary()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.executor = None
+        if isinstance(self.ranks, Proxy):
+            self.ranks.session.shutdown()
 
     def generate_async(self, inputs, sampling_params, streaming=False):
-        from tensorrt_llm._torch.pyexecutor.llm_request import LlmRequest
-
         prompt = self.tokenizer.encode(inputs) if isinstance(inputs, str) else inputs
         params = pickle.loads(pickle.dumps(sampling_params)) if self._pickles else sampling_params
         if params.end_id is None and self.tokenizer:
             params = replace(params, end_id=self.tokenizer.eos_token_id)
+        if params.thinking_token_budget is not None:
+            params = replace(params, logits_processor=with_thinking_budget(params.logits_processor))
         self._requests += 1
-        request = LlmRequest(self._requests, prompt, params)
-        self.executor.active_requests.append(request)
-        return RequestOutput(self, request)
+        self.ranks.enqueue_request(self._requests, prompt, params)
+        output = self._outputs[self._requests] = RequestOutput(self)
+        if self.executor and not self.args.enable_attention_dp:
+            output.request = self.executor.active_requests[-1]  # For tests to look into.
+        return output
 
     def generate(self, inputs, sampling_params):
         return self.generate_async(inputs, sampling_params).result()
+
+    def dispatch_responses(self):
+        for response in self.ranks.await_responses():
+            if output := self._outputs.get(response.request_id):
+                output.handle_response(response)

@@ -1,27 +1,27 @@
+"""A real mpi4py pool, started as at 00a1352a. cc4777e9 differs in passing no `env`."""
+
 import os
-import pickle
-import subprocess
 import sys
 
-WORKER = """
-import pickle, sys
-sys.path[:] = pickle.load(sys.stdin.buffer)
-task, args = pickle.load(sys.stdin.buffer)
-pickle.dump(task(*args), sys.stdout.buffer)
-"""
+from tensorrt_llm.bindings.BuildInfo import ENABLE_MULTI_DEVICE
+
+if ENABLE_MULTI_DEVICE:
+    from mpi4py.futures import MPIPoolExecutor
 
 
 class MpiPoolSession:
-    """One fresh interpreter, which inherits `sys.path` and the engine's own variables only."""
-
-    def __init__(self):
+    def __init__(self, n_workers, passes_env=True):
+        self.n_workers, self._passes_env = n_workers, passes_env
         self._start_mpi_pool()
 
     def _start_mpi_pool(self):
-        self.env = {k: v for k, v in os.environ.items() if k.startswith(("TLLM", "TRTLLM"))}
+        env = {k: v for k, v in os.environ.items() if k.startswith(("TLLM", "TRTLLM"))}
+        options = {"env": env} if self._passes_env else {}
+        self.mpi_pool = MPIPoolExecutor(max_workers=self.n_workers, path=sys.path, **options)
 
-    def submit_sync(self, task, *args):
-        work = pickle.dumps(sys.path) + pickle.dumps((task, args))
-        command = [sys.executable, "-c", WORKER]
-        done = subprocess.run(command, input=work, env=self.env, stdout=subprocess.PIPE, check=True)
-        return [pickle.loads(done.stdout)]
+    def submit_sync(self, task, *args, **kwargs):
+        futures = [self.mpi_pool.submit(task, *args, **kwargs) for _ in range(self.n_workers)]
+        return [future.result() for future in futures]
+
+    def shutdown(self):
+        self.mpi_pool.shutdown()

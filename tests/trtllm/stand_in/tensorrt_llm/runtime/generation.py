@@ -1,3 +1,5 @@
+"""Follows 655524dd (0.9)."""
+
 import torch
 
 

@@ -1,3 +1,5 @@
+"""Follows 000a01de."""
+
 from pydantic import BaseModel, ConfigDict
 
 from tensorrt_llm import SamplingParams
@@ -30,8 +32,6 @@ class OpenAIBaseModel(BaseModel):
     spaces_between_special_tokens: bool = True
     logit_bias: dict[str, float] | None = None
     response_format: dict | None = None
-    tools: list[dict] | None = None
-    tool_choice: str | None = None
 
     def _sampling_fields(self):
         return self.model_dump(include=set(SamplingParams.__slots__))
@@ -44,8 +44,15 @@ class CompletionRequest(OpenAIBaseModel):
         return SamplingParams(**self._sampling_fields())
 
 
+class Message(BaseModel):
+    role: str
+    content: str
+
+
 class ChatCompletionRequest(OpenAIBaseModel):
-    messages: list[dict]
+    messages: list[Message]
+    tools: list[dict] | None = None
+    tool_choice: str | None = None
 
     def to_sampling_params(self, vocab_size=32000):
         return SamplingParams(**self._sampling_fields())

@@ -1,3 +1,5 @@
+"""Follows 00057725."""
+
 import json
 
 from fastapi import FastAPI
@@ -11,7 +13,7 @@ class OpenAIServer:
     def __init__(self, llm, model):
         self.llm, self.app = llm, FastAPI()
         self.app.add_exception_handler(
-            RequestValidationError, lambda _, error: self.create_error_response(str(error))
+            RequestValidationError, lambda _, error: JSONResponse({"error": str(error)}, 400)
         )
         self.app.add_api_route("/v1/completions", self.openai_completion, methods=["POST"])
         self.app.add_api_route("/v1/chat/completions", self.openai_chat, methods=["POST"])
@@ -25,7 +27,7 @@ class OpenAIServer:
         return self._answer(request, request.prompt)
 
     async def openai_chat(self, request: ChatCompletionRequest):
-        return self._answer(request, request.messages[-1]["content"])
+        return self._answer(request, request.messages[-1].content)
 
     def _answer(self, request, prompt):
         try:

@@ -1,3 +1,6 @@
+"""The requests and responses that pyexecutor/py_executor.py uses at fef56e83."""
+
+from dataclasses import dataclass
 from enum import Enum
 from types import SimpleNamespace
 
@@ -21,6 +24,13 @@ class PyResult:
             raise ValueError("more context logits than the prompt has tokens")
 
 
+@dataclass
+class LlmResponse:
+    request_id: int
+    error_msg: str | None = None
+    result: SimpleNamespace | None = None
+
+
 class LlmRequest:
     def __init__(self, request_id, prompt, params):
         beams = params.best_of if params.use_beam_search else 1
@@ -34,11 +44,14 @@ class LlmRequest:
         self.py_orig_prompt_len = self.prompt_len = len(prompt)
         self.py_draft_tokens = []
         self.py_result = PyResult(len(prompt))
-        self.sampling_config = SimpleNamespace(beam_width=beams)
+        # sampler.py at 0a299cbd: each value is None or a list of one.
+        values = {name: getattr(params, name) for name in ("temperature", "top_k", "top_p")}
+        lists = {name: None if value is None else [value] for name, value in values.items()}
+        self.sampling_config = SimpleNamespace(beam_width=beams, **lists)
         self.state = LlmRequestState.CONTEXT_INIT
         self.context_current_position, self.chunk = 0, len(prompt)
         self.slots = [list(prompt) for _ in range(beams)]
-        self.finish_reason = self.error = None
+        self.finish_reason = None
 
     def get_tokens(self, beam):
         return list(self.slots[beam])
@@ -66,6 +79,15 @@ class LlmRequest:
 
     def finish_by_reason(self, reason):
         self.state, self.finish_reason = LlmRequestState.GENERATION_COMPLETE, reason
+
+    def create_response(self):
+        result = SimpleNamespace(
+            output_token_ids=[slot[self.py_orig_prompt_len :] for slot in self.slots],
+            context_logits=self.py_result.context_logits,
+            finish_reason=self.finish_reason,
+            is_final=self.is_finished,
+        )
+        return LlmResponse(self.py_request_id, result=result)
 
     def pause(self):
         """The cache is dropped, and all the tokens so far become the prompt."""

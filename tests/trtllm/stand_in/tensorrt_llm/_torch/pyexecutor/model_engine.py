@@ -1,15 +1,21 @@
+"""Follows 0a299cbd and d32dec71, and for "1.3" engine/runners/decoder/runner.py at 11790e7d."""
+
 import inspect
 
 import torch
 
 
 class PyTorchModelEngine:
-    """`era` is "1.0", "1.2", "1.3", or "fixed" for 1.3 once it stores context logits itself."""
+    """`era` is "1.0", "1.2", "1.3", or "fixed" for 1.3 with context_logits_plan.py at d07efb8a."""
 
     def __init__(self, model, era, spec_config=None, padding=()):
         self.model, self.era, self.spec_config = model, era, spec_config
         self.padding = padding  # A token for each row that a CUDA graph adds.
         self.outputs = {}  # A graph's replay returns the same dict every time.
+
+    def forward_hidden_states(self):
+        """A pipeline stage before the last has no logits to speak of, and calls no processor."""
+        return self.outputs
 
     @torch.inference_mode()
     def forward(self, batch, new_tokens, gather_context_logits):

@@ -1,5 +1,7 @@
+"""Follows 0a299cbd, and for "1.0" e0521718."""
+
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -21,14 +23,25 @@ class GuidedDecoder:
 
 
 @dataclass
+class SampleStateTensors:
+    new_tokens: dict  # By request id: one for each beam, or for each position among the drafts.
+
+
+@dataclass
 class SampleState:
     requests: list
-    tokens: dict  # By request id: one for each beam, or for each position among the drafts.
+    host: SampleStateTensors | None = None
+
+    @property
+    def tokens(self):
+        return self.host.new_tokens
 
 
 class TorchSampler:
-    def __init__(self, era):
+    def __init__(self, era, enable_mixed_sampler):
         self.era = era
+        if era == "1.0":
+            self.enable_mixed_sampler = enable_mixed_sampler
 
     def is_generation_model(self):
         return True
@@ -36,7 +49,7 @@ class TorchSampler:
     def sample_async(self, batch, outputs):
         logits = outputs.get("verified_logits", outputs["logits"])
         whole_chunks = self.era != "1.0" and not outputs.get("context_logits_handled")
-        state, row = SampleState([], {}), 0
+        state, row = SampleState([], SampleStateTensors({})), 0
         for request in batch.context_requests:
             if whole_chunks and request.py_return_context_logits:
                 chunk = logits[row : row + request.context_chunk_size]
@@ -45,7 +58,7 @@ class TorchSampler:
             if request.is_last_context_chunk:
                 beams = request.sampling_config.beam_width
                 best = logits[row].topk(beams).indices.tolist()
-                first = best if beams > 1 else [draw(logits[row], request, 0)]
+                first = best if beams > 1 else [self._draw(logits[row], request, 0)]
                 state.requests.append(request)
                 state.tokens[request.py_request_id] = first
             row += 1
@@ -53,9 +66,20 @@ class TorchSampler:
             rows = range(row, row := row + generation_rows(request))
             state.requests.append(request)
             state.tokens[request.py_request_id] = [
-                draw(logits[at], request, ahead) for ahead, at in enumerate(rows)
+                self._draw(logits[at], request, ahead) for ahead, at in enumerate(rows)
             ]
         return state
+
+    def _draw(self, logits, request, ahead):
+        params = request.params
+        if self.era == "1.0":
+            # e0521718, `_process_requests`: without the flag, no request's strategy is looked at.
+            if not self.enable_mixed_sampler:
+                return int(logits.argmax())
+            # e0521718, `request_strategy`: top-p if it is set, else top-k, and no temperature.
+            top_k = params.top_k if params.top_p is None else None
+            params = replace(params, temperature=None, top_k=top_k)
+        return draw(logits, request, params, ahead)
 
     def update_requests(self, state):
         for request in state.requests:
@@ -73,8 +97,7 @@ class TorchSampler:
                     break
 
 
-def draw(logits, request, ahead):
-    params = request.params
+def draw(logits, request, params, ahead):
     if len(request.slots[0]) + ahead - request.py_orig_prompt_len < (params.min_tokens or 0):
         logits = logits.index_fill(0, torch.tensor(params.end_id), -torch.inf)
     unset = (params.temperature, params.top_k, params.top_p) == (None, None, None)

@@ -1,3 +1,5 @@
+"""The batches that pyexecutor/py_executor.py gets at fef56e83. The policy is the tests' own."""
+
 from dataclasses import dataclass, field
 
 from tensorrt_llm._torch.pyexecutor.llm_request import LlmRequestState

@@ -1,0 +1,6 @@
+class TransformersTokenizer:
+    """The engine's own wrapper, which passes on only a few methods."""
+
+    def __init__(self, tokenizer):
+        self.tokenizer, self.eos_token_id = tokenizer, tokenizer.eos_token_id
+        self.encode, self.decode = tokenizer.encode, tokenizer.decode
