@@ -1,4 +1,4 @@
-"""The two ways of changing an engine, each with its undo."""
+"""The ways of changing an engine, each with its undo."""
 
 import inspect
 import threading
@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any
 
 import wrapt
+
+from samplerkit_patches.patch import Change
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -73,6 +75,24 @@ class Wrap:
                 stack.replacement.undo()
                 if _stacks.get((self.owner, self.name)) is stack:
                     del _stacks[self.owner, self.name]
+
+
+@dataclass(eq=False)
+class Shared:
+    """A change that several patches need. It is in place while any of them is applied."""
+
+    change: Change
+    _users: int = field(default=0, init=False, repr=False)
+
+    def do(self) -> None:
+        if not self._users:
+            self.change.do()
+        self._users += 1
+
+    def undo(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self.change.undo()
 
 
 class _Stack:

@@ -4,7 +4,7 @@ import logging
 import threading
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
 from typing import Literal
@@ -19,10 +19,11 @@ logger = logging.getLogger("samplerkit_patches")
 
 @dataclass(frozen=True)
 class Status:
-    """`waiting` is for the engine's import. `reason` explains the last two states."""
+    """Where a patch stands in this process, and in each worker process that has reported."""
 
-    state: Literal["off", "waiting", "applied", "not needed", "unrecognised"]
+    state: Literal["off", "waiting", "applied", "not needed", "unrecognised", "withdrawn"]
     reason: str = ""
+    workers: tuple[str, ...] = ()
 
 
 _lock = threading.RLock()
@@ -30,6 +31,8 @@ _status: dict[str, Status] = {}
 _by_name: set[str] = set()
 _undo: dict[str, ExitStack] = {}
 _warned: set[str] = set()
+_amended: dict[str, Status] = {}
+_workers: list[dict[str, Status]] = []
 
 
 def apply(*names: str) -> None:
@@ -54,6 +57,7 @@ def revert(*names: str) -> None:
     with _lock:
         for name in reversed(chosen):
             _status.pop(name, None)
+            _amended.pop(name, None)
             _by_name.discard(name)
             _undo.pop(name, ExitStack()).close()
 
@@ -62,17 +66,37 @@ def status() -> dict[str, Status]:
     """Where every known patch stands in this process, by name."""
     known = registry()
     with _lock:
-        return {name: _status.get(name, Status("off")) for name in known}
+        return {
+            name: replace(
+                _amended.get(name) or _status.get(name, Status("off")),
+                workers=tuple(report[name].state for report in _workers if name in report),
+            )
+            for name in known
+        }
 
 
 def is_applied(name: str) -> bool:
     """Whether the patch is in force. Cheap enough to ask at every step."""
-    return name in _undo
+    amended = _amended.get(name)
+    return name in _undo and (amended is None or amended.state == "applied")
+
+
+def amend(name: str, now: Status) -> None:
+    """For a patch that learns only at run time whether it works. Its changes stay in place."""
+    with _lock:
+        if name in _status:
+            _amended[name] = now
+
+
+def record_workers(reports: list[dict[str, Status]]) -> None:
+    """Keep what the newest worker processes have said of their own patches."""
+    with _lock:
+        _workers[:] = reports
 
 
 def _request(patch: Patch, by_name: bool) -> None:
     with _lock:
-        if is_applied(patch.name):
+        if patch.name in _undo:
             return
         _status[patch.name] = Status("waiting")
         if by_name:

@@ -8,7 +8,7 @@ from samplerkit_patches.patch import PatchError
 from samplerkit_patches.selection import registry
 
 VARIABLE = "SAMPLERKIT_PATCHES"
-# TensorRT-LLM's workers inherit only the variables that begin with TLLM or TRTLLM.
+# For launchers that pass on only TensorRT-LLM's own variables, which begin with TLLM or TRTLLM.
 WORKER_VARIABLE = "TLLM_SAMPLERKIT_PATCHES"
 
 

@@ -10,7 +10,7 @@ import torch
 from samplerkit import Settings, SettingsError, apply
 from samplerkit_patches import PatchWarning
 from samplerkit_patches.control import is_applied
-from samplerkit_patches.trtllm.handed import Step
+from samplerkit_patches.trtllm.processor_input import Step
 from samplerkit_trtllm.engine import BEAMS, in_mode
 from samplerkit_trtllm.generations import Generation, RecentGenerations
 from samplerkit_trtllm.template import ChainTemplate, apply_patches

@@ -13,14 +13,19 @@ def run(script, *arguments):
     return runpy.run_path(str(ROOT / "examples" / script))["main"](*arguments)
 
 
+def reported_cases(capsys):
+    lines = capsys.readouterr().out.splitlines()
+    return "".join(line for line in lines if "context logits" in line or "newest token" in line)
+
+
 def test_the_reported_cases_are_wrong_unpatched(unpatched, capsys):
     assert run("trtllm_confirm.py") == 1
-    assert capsys.readouterr().out.count("WRONG") == 3
+    assert reported_cases(capsys).count("WRONG") == 3
 
 
 def test_the_reported_cases_are_right_patched(capsys):
     assert run("trtllm_confirm.py") == 0
-    assert capsys.readouterr().out.count(": right") == 3
+    assert reported_cases(capsys).count(": right") == 3
 
 
 def test_dry_breaks_the_loop(capsys):

@@ -45,12 +45,14 @@ def test_a_beams_hypothesis_is_kept_and_completed(trtllm, patched, monkeypatch):
     """Late releases pass each beam's hypothesis, which differs from its slot."""
     llm, watch = trtllm.LLM(echo, era="1.3"), Watch()
 
-    def walk(batch, outputs):
+    def call_processors(batch, outputs):
         for request in batch.generation_requests:
             crossed = [request.get_tokens(1), request.get_tokens(0)]
             request.py_logits_post_processors[0](1, outputs["logits"][:, None], crossed, None, None)
 
-    monkeypatch.setattr(llm.executor.model_engine, "_execute_logit_post_processors", walk)
+    monkeypatch.setattr(
+        llm.executor.model_engine, "_execute_logit_post_processors", call_processors
+    )
     params = trtllm.SamplingParams(max_tokens=3, n=2, use_beam_search=True, logits_processor=watch)
     one, other = (beam.token_ids for beam in llm.generate([7], params).outputs)
     assert one[0] != other[0]

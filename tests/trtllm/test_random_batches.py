@@ -49,7 +49,10 @@ def scenes(draw):
         "chunk_size": draw(st.sampled_from([1, 3, 100])),
         "pauses": draw(st.sets(st.tuples(st.integers(0, 9), st.integers(1, 5)), max_size=6)),
         "padding": [0] * draw(st.integers(0, 3)),
+        "pipeline_parallel_size": 1 if drafts else draw(st.sampled_from([1, 1, 2])),
     }
+    if engine["era"] == "fixed":
+        del engine["pipeline_parallel_size"]  # Its pipeline loop could not copy the added flag.
     return jobs, engine, drafts
 
 

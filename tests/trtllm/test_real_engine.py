@@ -11,7 +11,7 @@ from tests.support.environment import ROOT
 pytestmark = pytest.mark.gpu
 
 
-def run(script, *arguments, patches="all"):
+def run(script, *arguments, patches=""):
     finds = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('tensorrt_llm'))"
     if subprocess.run([sys.executable, "-c", finds]).returncode:
         pytest.skip("needs TensorRT-LLM")
@@ -27,7 +27,8 @@ def test_the_faults_are_there_unpatched():
 
 def test_the_reported_cases_are_right_patched():
     done = run("trtllm_confirm.py")
-    assert (done.returncode, done.stdout.count(": right")) == (0, 3), done.stdout
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.count(": right") >= 6, done.stdout
 
 
 def test_dry_breaks_the_loop():

@@ -1,45 +1,11 @@
-"""What the patches of the PyTorch backend read from its executor, and how they fail a request."""
+"""What the patches of the PyTorch backend read from its executor, batches and requests."""
 
-import importlib
-import inspect
-import logging
-from types import ModuleType
 from typing import Any
 
-from samplerkit_patches.structure import expect, expect_parameters, expect_source
 from samplerkit_patches.trtllm.rows import Chunk, Layout, layout
 
 MODULE = "tensorrt_llm._torch.pyexecutor.py_executor"
 VERSIONS = ">=1.0.0rc0"
-
-logger = logging.getLogger("samplerkit_patches")
-
-
-class Outputs(dict[str, Any]):
-    """The model's outputs and the work still due. A copy, as a CUDA graph reuses its dict."""
-
-    def __init__(self, outputs: dict[str, Any]) -> None:
-        super().__init__(outputs)
-        self.realigned = False
-        self.held: dict[int, list[list[int]]] = {}  # By request id: what the engine's walk passed.
-        self.failures: dict[int, tuple[Any, Exception]] = {}
-
-    @classmethod
-    def of(cls, outputs: dict[str, Any]) -> "Outputs":
-        return outputs if isinstance(outputs, cls) else cls(outputs)
-
-    def fail(self, request: Any, error: Exception) -> None:
-        self.failures.setdefault(request.py_request_id, (request, error))
-
-
-def recognise(module: ModuleType) -> Any:
-    executor = module.PyExecutor
-    expect_parameters(executor._forward_step, "self", "scheduled_requests")
-    expect_parameters(executor._sample_async, "self", "scheduled_batch", "batch_outputs")
-    expect(hasattr(executor, "_handle_errors"), "PyExecutor has no _handle_errors")
-    attributes = ("model_engine", "sampler", "dist", "disable_overlap_scheduler")
-    expect_source(executor.__init__, *(f"self.{name}" for name in attributes))
-    return executor
 
 
 def speculation(executor: Any) -> Any:
@@ -50,17 +16,32 @@ def samples_in_forward(speculation: Any) -> bool:
     return speculation is not None and bool(speculation.spec_dec_mode.use_one_engine())
 
 
-def samples_from(executor: Any, outputs: Any) -> bool:
-    """Whether these outputs hold logits from which this rank's sampler will draw tokens."""
-    if not isinstance(outputs, dict) or outputs.get("logits") is None:
+def samples_tokens(executor: Any) -> bool:
+    """False on the pipeline stages before the last, and for encoders and reward models."""
+    if not executor.dist.is_last_pp_rank:
         return False
-    # Encoders and reward models return scores. Release 1.0 tells them by their sampler alone.
     if hasattr(executor.sampler, "is_generation_model"):
-        generates = executor.sampler.is_generation_model()
-    else:
-        generates = type(executor.sampler).__name__ != "EarlyStopSampler"
-    last_stage = executor.dist.is_last_pp_rank
-    return bool(generates and last_stage) and not samples_in_forward(speculation(executor))
+        return bool(executor.sampler.is_generation_model())
+    return type(executor.sampler).__name__ != "EarlyStopSampler"  # Release 1.0.
+
+
+def is_forced_greedy(executor: Any, request: Any) -> bool:
+    """Release 1.0 takes the argmax, whatever the request says, unless this flag is on."""
+    if getattr(executor.sampler, "enable_mixed_sampler", True):
+        return False
+    config = request.sampling_config
+    asks_to_sample = config.temperature or config.top_k or config.top_p
+    return bool(asks_to_sample) and config.temperature != [0] and config.top_k != [1]
+
+
+def requests_of(batch: Any) -> list[Any]:
+    return [*batch.context_requests, *batch.generation_requests]
+
+
+def gets_token(request: Any, generating: bool) -> bool:
+    """From this step. Ask before the executor moves on to the next chunk."""
+    # The overlap loop runs one more step for a request that has just finished.
+    return not request.is_finished and (generating or bool(request.is_last_context_chunk))
 
 
 def beams(request: Any) -> int:
@@ -71,13 +52,8 @@ def drafts(request: Any) -> list[int]:
     return [] if request.py_draft_tokens is None else list(request.py_draft_tokens)
 
 
-def is_compact(outputs: dict[str, Any]) -> bool:
-    """Whether the context logits have been taken out already, by the engine or by the patch."""
-    return bool(outputs.get("context_logits_handled") or getattr(outputs, "realigned", False))
-
-
-def layout_of(batch: Any, outputs: dict[str, Any]) -> Layout:
-    compact = is_compact(outputs)
+def layout_of(batch: Any, logits: Any, compact: bool) -> Layout:
+    """`compact` logits are known to have one row for each context request."""
     chunks = [
         Chunk(1, False)
         if compact
@@ -85,30 +61,13 @@ def layout_of(batch: Any, outputs: dict[str, Any]) -> Layout:
         for request in batch.context_requests
     ]
     rows = [beams(request) * (1 + len(drafts(request))) for request in batch.generation_requests]
-    return layout(len(outputs["logits"]), chunks, rows)
+    return layout(0 if logits is None else len(logits), chunks, rows)
 
 
-def state(request: Any) -> dict[Any, Any]:
-    """Notes that live as long as the request. Children copy only attributes named `py_...`."""
-    notes: dict[Any, Any] | None = getattr(request, "samplerkit_state", None)
-    if notes is None:
-        # Noted at first sight, because a pause folds the generated tokens into the prompt.
-        notes = request.samplerkit_state = {"prompt_length": request.py_orig_prompt_len}
-    return notes
-
-
-def fail_alone(executor: Any, request: Any, error: Exception) -> None:
-    """Only after sampling, which needs the chunk size of every scheduled context request."""
-    message = f"{type(error).__name__}: {error}"
-    logger.error("Request %s failed: %s", request.py_request_id, message, exc_info=error)
-    if request.is_finished:
-        return
-    accepted = inspect.signature(executor._handle_errors).parameters
-    if "requests" in accepted:
-        # One client's mistake must not count towards shutting the engine down.
-        budget = {"charge_budget": False} if "charge_budget" in accepted else {}
-        executor._handle_errors(message, requests=[request], **budget)
-    else:
-        # Release 1.0 can send an error only to all requests at once.
-        reasons = importlib.import_module("tensorrt_llm.bindings.executor").FinishReason
-        request.finish_by_reason(reasons.CANCELLED)
+def request_state(request: Any) -> dict[Any, Any]:
+    """Lives as long as the request. Its name keeps it from children, which copy `py_...` only."""
+    state: dict[Any, Any] | None = getattr(request, "samplerkit_state", None)
+    if state is None:
+        # Read at once, because a pause later counts the generated tokens as prompt.
+        state = request.samplerkit_state = {"prompt_length": request.py_orig_prompt_len}
+    return state

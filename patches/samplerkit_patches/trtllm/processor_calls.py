@@ -1,20 +1,8 @@
-from types import ModuleType
-
-from samplerkit_patches import Patch, Wrap
-from samplerkit_patches.trtllm import executor, walk
-
-
-def plan(module: ModuleType) -> list[Wrap]:
-    owner = executor.recognise(module)
-    # In this order, as the executor's thread may be running: what is held back must be called.
-    return [
-        Wrap(owner, "_sample_async", walk.process_and_sample),
-        Wrap(owner, "_forward_step", walk.hold_processors),
-    ]
-
+from samplerkit_patches import Patch
+from samplerkit_patches.trtllm import executor, step_hooks
 
 PATCH = Patch(
-    name="trtllm.processor-calls",
+    name=step_hooks.PROCESSOR_CALLS,
     engine="trtllm",
     symptom=(
         "A logits processor lacks the newest token under the overlap scheduler, is skipped when "
@@ -25,5 +13,5 @@ PATCH = Patch(
     versions=executor.VERSIONS,
     upstream="https://github.com/NVIDIA/TensorRT-LLM/pull/16785",
     modules=(executor.MODULE,),
-    plan=plan,
+    plan=step_hooks.plan,
 )

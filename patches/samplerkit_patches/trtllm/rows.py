@@ -1,4 +1,4 @@
-"""Which rows of a step's logits are whose. Pure arithmetic.
+"""Which rows of a step's logits belong to which request.
 
 Context requests come first, then generation requests, then any CUDA-graph padding.
 """
@@ -32,14 +32,14 @@ def layout(total: int, chunks: Sequence[Chunk], generation_rows: Sequence[int]) 
     """Divide `total` rows between the requests, each generation request having the given number.
 
     If anyone wants context logits the model usually returns every token of every chunk, but under
-    speculation it may keep only those that are wanted, or none. The widest reading that fits is
-    taken: padding rules out a test for equality.
+    speculation it may keep only those that are wanted, or none. Of these three layouts, the largest
+    that fits is taken. An exact fit cannot be required, because CUDA graphs add padding rows.
     """
-    readings = [[1] * len(chunks)]
+    candidates = [[1] * len(chunks)]
     if any(chunk.wants_logits for chunk in chunks):
-        readings.append([chunk.tokens if chunk.wants_logits else 1 for chunk in chunks])
-        readings.append([chunk.tokens for chunk in chunks])
-    for context_rows in reversed(readings):
+        candidates.append([chunk.tokens if chunk.wants_logits else 1 for chunk in chunks])
+        candidates.append([chunk.tokens for chunk in chunks])
+    for context_rows in reversed(candidates):
         edges = [0, *accumulate([*context_rows, *generation_rows])]
         if edges[-1] <= total:
             spans = [range(*pair) for pair in pairwise(edges)]

@@ -7,8 +7,8 @@ import pickle
 from collections import defaultdict, deque
 
 
-class Hang(BaseException):
-    """Not an `Exception`, because no handler could catch a real one."""
+class Hang(RuntimeError):
+    pass
 
 
 class Distributed:

@@ -92,6 +92,9 @@ class LLM:
         return self
 
     def __exit__(self, *_):
+        self.shutdown()
+
+    def shutdown(self):
         if isinstance(self.ranks, Proxy):
             self.ranks.session.shutdown()
 

@@ -1,4 +1,4 @@
-"""What a patched engine hands to processors. To any that knows no better, it is the usual list.
+"""The `token_ids` that a patched engine passes: the usual list, with more about the step on it.
 
 A processor may also have a method `check_mode(beams, speculation, overlap)`. It is called before
 each forward pass, and what it raises fails that request alone.
@@ -14,6 +14,7 @@ class Step:
     drafts: list[int]
     logits: Any  # [1 + drafts, vocab]: the row for the next token, then one after each draft.
     state: dict[Any, Any]  # For the processors' own use. It is freed with the request.
+    forced_greedy: bool  # The request asks for sampling, but the engine will take the argmax.
 
 
 class TokenIds(list[list[int]]):
