@@ -12,7 +12,7 @@ LAYOUTS = ["one-gpu", "pipeline", "attention-dp"]
 
 @pytest.fixture
 def confirm(trtllm, monkeypatch, capsys):
-    """Runs it in this process on a release of the stand-in, and returns the lines that are wrong."""
+    """Runs it in this process on a release of the stand-in, and returns the wrong lines."""
 
     def run(era, layouts):
         monkeypatch.setitem(trtllm.LLM.__init__.__kwdefaults__, "era", era)

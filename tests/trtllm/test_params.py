@@ -100,3 +100,11 @@ def test_beams_and_one_model_speculation_are_refused_only_if_the_chain_is_needed
             sampling_params(DRY, engine, **fields)
         params = sampling_params({"repetition_penalty": 1.1}, engine, **fields)
         assert (params.repetition_penalty, params.logits_processor) == (1.1, None)
+
+
+def test_the_tensorrt_backends_speculation_is_refused_by_name(trtllm, llm):
+    llm.args.speculative_config = trtllm.llmapi.MedusaDecodingConfig()
+    with pytest.raises(SettingsError, match=r"speculative_config.*Medusa"):
+        sampling_params(DRY, llm)
+    params = sampling_params({"repetition_penalty": 1.1}, llm)
+    assert (params.repetition_penalty, params.logits_processor) == (1.1, None)

@@ -185,3 +185,10 @@ def test_unpatched_it_ends_a_beam_search_without_raising(trtllm, unpatched):
     with pytest.warns(PatchWarning, match="beam search"):
         beams = llm.generate(PROMPT, params).outputs
     assert [beam.token_ids[1:] for beam in beams] == [[39], [39]]
+
+
+def test_a_thinking_budget_does_not_hide_an_unsupported_mode(trtllm):
+    llm = trtllm.LLM(scramble, speculative_config=trtllm.llmapi.SpeculativeConfig(one_model=True))
+    params = trtllm.SamplingParams(logits_processor=LogitsProcessor(DRY), thinking_token_budget=9)
+    with pytest.raises(trtllm.llmapi.RequestError, match="one-model"):
+        llm.generate(PROMPT, params)
