@@ -20,6 +20,7 @@ nox.options.sessions = ["quick"]
 
 PYTHON = "3.11"
 LLAMA_CPP = Path(".nox/llama.cpp")
+OPEN_MPI = Path(".nox/openmpi")
 ENVIRONMENTS = Path("tests/environments")
 # On Linux, PyPI has no CPU build of torch. It comes from PIP_FIND_LINKS or PyTorch's own index.
 LINKS = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
@@ -43,6 +44,12 @@ def install_llama_cpp(session):
     if not (LLAMA_CPP / "lib/libllama.so").exists():
         create = ["micromamba", "create", "-qy", "-p", LLAMA_CPP.resolve(), "-c", "conda-forge"]
         session.run_install(*create, "llama.cpp=9222=cpu*", external=True)
+
+
+def install_open_mpi(session):
+    if not (OPEN_MPI / "lib/libmpi.so.40").exists():
+        create = ["micromamba", "create", "-qy", "-p", OPEN_MPI.resolve(), "-c", "conda-forge"]
+        session.run_install(*create, "openmpi=4.1.6", external=True)
 
 
 def pytest(session, *selection):
@@ -92,6 +99,7 @@ def core(session):
     """`check`, and TensorRT-LLM's stand-in. The benchmarks use this environment too."""
     install(session, "core")
     install_llama_cpp(session)
+    install_open_mpi(session)
     pytest(session, "tests/check", "tests/trtllm")
 
 

@@ -21,15 +21,14 @@ def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
     from tensorrt_llm import __version__ as version
 
     speculation = getattr(llm.args, "speculative_config", None)
-    speculation = speculation if hasattr(speculation, "spec_dec_mode") else None
     beam_search = bool(fields.get("use_beam_search"))
-    no_processor = beam_search or samples_in_forward(speculation)
+    no_processor = beam_search or bool(_bypasses_processors(speculation))
     beams = beam_search and (fields.get("best_of") or fields.get("n") or 1) != 1
     return replace(
         # Only the worker knows whether overlap stays on: some kinds of speculation turn it off.
         in_mode(beams, speculation, overlap=False),
         # Earlier samplers dropped the temperature or top-k, depending on which fields were set.
-        native=EXACT if _is_at_least(version, "1.2.0rc2") else Native(),
+        native=EXACT if _is_at_least(version, "1.2.0rc2") and not is_greedy_only(llm) else Native(),
         native_alone=DECLARED if no_processor or _is_at_least(version, "1.3.0") else None,
         # It bans them after the chain, and a row with no token left can fail every request.
         no_masks="bad and bad_token_ids"
@@ -42,8 +41,8 @@ def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
 def in_mode(beams: bool, speculation: Any, overlap: bool) -> Capabilities:
     if beams or speculation is None:
         return Capabilities(no_chain=BEAMS if beams else None)
-    if samples_in_forward(speculation):
-        reason = "one-model speculation chooses tokens before any logits processor runs"
+    if name := _bypasses_processors(speculation):
+        reason = f"{name} speculation chooses tokens where no logits processor can act"
     elif any(getattr(speculation, name, None) for name in ("eagle_choices", "use_dynamic_tree")):
         reason = "a processor cannot tell the history of each draft in a tree"
     elif overlap:
@@ -51,6 +50,20 @@ def in_mode(beams: bool, speculation: Any, overlap: bool) -> Capabilities:
     else:
         return Capabilities(no_state="speculative_config")
     return Capabilities(no_chain=f"this speculative_config: {reason}")
+
+
+def is_greedy_only(llm: Any) -> bool:
+    """Release 1.0's default sampler takes the argmax, whatever a request says."""
+    other_sampler = getattr(llm.args, "enable_trtllm_sampler", False)
+    return not (other_sampler or getattr(llm.args, "enable_mixed_sampler", True))
+
+
+def _bypasses_processors(speculation: Any) -> str | None:
+    # The TensorRT backend's kinds come first: asking for their `spec_dec_mode` raises KeyError.
+    if (kind := getattr(speculation, "decoding_type", None)) in ("Medusa", "Lookahead"):
+        return str(kind)
+    known = hasattr(speculation, "spec_dec_mode")
+    return "one-model" if known and samples_in_forward(speculation) else None
 
 
 def _is_at_least(version: str, release: str) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from samplerkit import Settings, SettingsError
 from samplerkit.engine import NEUTRAL, Plan, admit, is_setting
-from samplerkit_trtllm.engine import capabilities
+from samplerkit_trtllm.engine import capabilities, is_greedy_only
 from samplerkit_trtllm.processor import LogitsProcessor
 
 
@@ -28,11 +28,17 @@ def engine_fields(plan: Plan) -> dict[str, Any]:
 
 def add_chain(params: Any, plan: Plan, llm: Any) -> Any:
     """After any other processors."""
-    if plan.chain is not None:
+    draws = is_greedy_only(llm) and not (plan.is_greedy or plan.capabilities.no_chain)
+    # The engine would apply these after the draw.
+    for name in ("embedding_bias", "bad", "bad_token_ids") if draws else ():
+        if (value := getattr(params, name, None)) is not None and len(value):
+            raise SettingsError(f"{name} needs enable_mixed_sampler=True, or temperature 0")
+    if plan.chain is not None or draws:
         model_ends = getattr(getattr(llm, "_generation_config", None), "eos_token_id", None)
         ends = [params.end_id, *(params.stop_token_ids or []), *_as_list(model_ends)]
-        processor = LogitsProcessor(plan.chain, llm.tokenizer, end_ids=ends)
-        processor.ban_ends_for(params.min_tokens or 0)
+        settings = plan.chain or {"seed": plan.settings.seed}
+        processor = LogitsProcessor(settings, llm.tokenizer, end_ids=ends)
+        processor.take_over(min_tokens=params.min_tokens or 0, draws=draws)
         others = _as_list(params.logits_processor)
         # The TensorRT backend takes no list.
         params.logits_processor = [*others, processor] if others else processor

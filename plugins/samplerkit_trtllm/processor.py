@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from samplerkit import Settings, SettingsError, apply
+from samplerkit.engine.worker import draw
 from samplerkit_patches import PatchWarning
 from samplerkit_patches.control import is_applied
 from samplerkit_patches.trtllm.processor_input import Step
@@ -46,9 +47,9 @@ class LogitsProcessor:
         if beams > 1 or speculation is not None:
             self._template.check(in_mode(beams > 1, speculation, overlap))
 
-    def ban_ends_for(self, min_tokens: int) -> None:
-        """The engine's own ban follows the chain, whose cuts may have left only an end token."""
-        self._template.min_tokens = min_tokens
+    def take_over(self, min_tokens: int, draws: bool) -> None:
+        """The engine's ban of end tokens comes after the cuts, and on 1.0 it makes no draw."""
+        self._template.min_tokens, self._template.draws = min_tokens, draws
 
     def __call__(
         self,
@@ -61,7 +62,7 @@ class LogitsProcessor:
         stream = None if stream_ptr is None else torch.cuda.ExternalStream(stream_ptr)
         with nullcontext() if stream is None else torch.cuda.stream(stream):
             step = getattr(token_ids, "step", None)
-            # Alone, the other patch hands over only some of a request's steps.
+            # Alone, trtllm.context-logits describes only some of a request's steps.
             if step is not None and is_applied("trtllm.processor-calls"):
                 self._process_step(req_id, token_ids, step)
             elif len(token_ids) > 1:
@@ -77,7 +78,7 @@ class LogitsProcessor:
             request = step.state[self] = Generation(
                 self._template.chain(req_id, step.prompt_length)
             )
-        self._run(request, step.logits, token_ids[0], step.drafts)
+        self._run(request, step.logits, token_ids[0], step.drafts, step.forced_greedy)
         if request.chain.error:
             raise request.chain.error
 
@@ -95,10 +96,15 @@ class LogitsProcessor:
                 PatchWarning,
                 stacklevel=1,
             )
-        self._run(request, logits, tokens, [])
+        self._run(request, logits, tokens, [], draws=False)
 
     def _run(
-        self, request: Generation, logits: torch.Tensor, tokens: list[int], drafts: list[int]
+        self,
+        request: Generation,
+        logits: torch.Tensor,
+        tokens: list[int],
+        drafts: list[int],
+        draws: bool,
     ) -> None:
         too_early = self._template.min_tokens - (len(tokens) - request.chain.prompt_length)
         if too_early > 0:
@@ -107,6 +113,11 @@ class LogitsProcessor:
                 logits[:too_early, ends] = -torch.inf
         histories = request.histories(tokens, drafts)
         apply(logits, histories, [request.chain] * len(histories), inplace=True)
+        if draws or self._template.draws:
+            with torch.inference_mode():
+                for row, history in zip(logits.split(1), histories, strict=True):
+                    token = draw(row, request.chain.seed, len(history))
+                    row.fill_(-torch.inf).scatter_(1, token, 0)
 
     def _end_beams(self, logits: torch.Tensor) -> None:
         """An exception here would fail every active request, so stop just this one."""

@@ -23,6 +23,11 @@ def samplerkit_engines() -> list[Engine]:
                     cover="The plugin: `sampling_params` has the chain apply them.",
                 ),
                 Fault(
+                    symptom="Sampling is always greedy, unless enable_mixed_sampler is set.",
+                    cover="The plugin: the chain makes the draw.",
+                    versions=">=1.0.0rc0,<1.1",
+                ),
+                Fault(
                     symptom="Under one-model speculation a logits processor has no effect.",
                     cover="The plugin refuses the request. Other processors stay without effect.",
                 ),

@@ -65,7 +65,7 @@ class Middleware:
             _due.reset(token)
 
     def _admit(self, body: bytes) -> tuple[bytes, Plan | None]:
-        """The body for the engine, and the plan."""
+        """The body for the engine, and the plan unless the request is to stay as it is."""
         try:
             fields = json.loads(body)
         except (ValueError, RecursionError):
@@ -82,7 +82,7 @@ class Middleware:
         for name, value in params.engine_fields(plan).items():
             if plan.chain is not None or name in plan.settings.model_fields_set:
                 theirs[name] = value
-        return json.dumps(theirs).encode(), plan
+        return json.dumps(theirs).encode(), plan if plan.engine else None
 
 
 def _response_format(kind: str, value: Any) -> tuple[str, Any]:

@@ -13,15 +13,15 @@ class ChainTemplate:
     def __init__(
         self, settings: Settings | Mapping[str, Any], tokenizer: Any, end_ids: Iterable[int]
     ) -> None:
+        known = [getattr(tokenizer, "eos_token_id", None), *end_ids]
         if type(tokenizer).__module__.partition(".")[0] == "tensorrt_llm":
             tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # The engine's own wrapper.
-        known = [getattr(tokenizer, "eos_token_id", None), *end_ids]
         self.end_ids = tuple(dict.fromkeys(end for end in known if end is not None and end >= 0))
         plan = admit(Settings.parse(settings), {}, Capabilities(tokenizer=tokenizer))
         self.seeded = plan.settings.seed is not None
         chain = plan.start(end_ids=self.end_ids)
         self._stateful, self._exported = chain.stateful, chain.export()
-        self.min_tokens = 0
+        self.min_tokens, self.draws = 0, False
 
     def check(self, mode: Capabilities) -> None:
         """For a worker, which asks at each step and is the first to know the engine's mode."""

@@ -1,6 +1,6 @@
 """examples/trtllm_confirm.py must pass when all is well, and catch each fault that it looks for."""
 
-import runpy
+import importlib
 
 import pytest
 
@@ -16,7 +16,8 @@ def confirm(trtllm, monkeypatch, capsys):
 
     def run(era, layouts):
         monkeypatch.setitem(trtllm.LLM.__init__.__kwdefaults__, "era", era)
-        status = runpy.run_path(str(SCRIPT))["main"]("toy", layouts)
+        monkeypatch.syspath_prepend(SCRIPT.parent)  # Its processors are pickled by module name.
+        status = importlib.import_module(SCRIPT.stem).main("toy", layouts)
         lines = capsys.readouterr().out.splitlines()
         wrong = [line.partition(":")[0].strip() for line in lines if "WRONG" in line]
         assert status == bool(wrong)
@@ -57,5 +58,5 @@ def test_it_catches_greedy_sampling(confirm, monkeypatch):
 
 
 def test_it_catches_a_tokenizer_that_cannot_be_read(confirm, monkeypatch):
-    monkeypatch.delattr("mistral_common.tokens.tokenizers.tekken.Tekkenizer.n_words")
+    monkeypatch.setattr("samplerkit.text.vocabulary._mistral_tokenizer", lambda tokenizer: None)
     assert confirm("1.3", ["one-gpu"]) == ["dry reads a mistral tokenizer"]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from starlette.testclient import TestClient
 
+from samplerkit import SettingsError
 from samplerkit_trtllm import LogitsProcessor, sampling_params
 from tests.trtllm.toys import VOCAB, expected, scramble, tokens
 
@@ -78,6 +79,13 @@ def test_the_draw_follows_the_seed_and_temperature_0_stays_greedy(release_1_0):
     assert generate(seed=1) == generate(seed=1) != generate(seed=2)
     assert generate() != generate()
     assert generate(temperature=0) == expected([9], {}, 12)
+
+
+def test_what_would_act_after_the_draw_is_refused_with_the_flags_name(release_1_0):
+    with pytest.raises(SettingsError, match="bad_token_ids needs enable_mixed_sampler=True"):
+        sampling_params({}, release_1_0(), bad_token_ids=[3])
+    params = sampling_params({}, release_1_0(enable_mixed_sampler=True), bad_token_ids=[3])
+    assert params.logits_processor is None
 
 
 def test_drafts_do_not_change_what_is_drawn(trtllm, release_1_0):

@@ -52,7 +52,8 @@ def scenes(draw):
         "pipeline_parallel_size": 1 if drafts else draw(st.sampled_from([1, 1, 2])),
     }
     if engine["era"] == "fixed":
-        del engine["pipeline_parallel_size"]  # Its pipeline loop could not copy the added flag.
+        # The stand-in does not model the engine's own storage after a pause, or in a pipeline.
+        del engine["pauses"], engine["pipeline_parallel_size"]
     return jobs, engine, drafts
 
 

@@ -120,6 +120,7 @@ def _show(report: dict[str, Any], console: Console) -> None:
     if any_patch:
         line("To apply the patches, set SAMPLERKIT_PATCHES=all or import samplerkit_patches.auto.")
         line("Each checks the engine's code first, and stands down if the fault is not there.")
+        line("No running program or worker was asked. There, call samplerkit_patches.status().")
 
 
 def _cover(fault: dict[str, Any]) -> str:

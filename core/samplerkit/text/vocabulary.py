@@ -39,6 +39,8 @@ class Vocabulary:
     def of(tokenizer: Any) -> "Vocabulary":
         if isinstance(tokenizer, Vocabulary):
             return tokenizer
+        if (mistral := _mistral_tokenizer(tokenizer)) is not None:
+            return _from_mistral(mistral)
         return _from_hugging_face(tokenizer, len(tokenizer))
 
     @staticmethod
@@ -109,6 +111,32 @@ class Tokens(NamedTuple):
 
 def _code_points(text: str) -> Ids:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.int32)
+
+
+def _mistral_tokenizer(tokenizer: Any) -> Any:
+    """The mistral_common tokenizer that this is or wraps, or None.
+
+    The engines' and transformers' wrappers of it only partly act like Hugging Face tokenizers.
+    """
+    for candidate in (tokenizer, getattr(tokenizer, "tokenizer", None)):
+        if type(candidate).__module__.startswith("mistral_common."):
+            instruct = getattr(candidate, "instruct_tokenizer", None)
+            return candidate if instruct is None else instruct.tokenizer
+    return None
+
+
+@lru_cache(maxsize=8)
+def _from_mistral(tokenizer: Any) -> Vocabulary:
+    def encode(text: str) -> list[int]:
+        return list(tokenizer.encode(text, bos=False, eos=False))
+
+    # Decoded alone, a SentencePiece token loses its leading space.
+    anchor = encode("a")[-1:]
+    added = [tokenizer.decode([*anchor, i]).removeprefix("a") for i in range(tokenizer.n_words)]
+    # Special tokens decode to nothing. Asking to keep them would leave SentencePiece's undecoded.
+    special = [token for token, text in enumerate(added) if not text]
+    texts = [text or tokenizer.id_to_piece(token) for token, text in enumerate(added)]
+    return Vocabulary(texts, special, encode)
 
 
 @lru_cache(maxsize=8)

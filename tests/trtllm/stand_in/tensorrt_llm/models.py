@@ -24,8 +24,8 @@ def load(model):
 
 
 def _toy(ids):
-    """Instant, for fresh processes. The id after each token is the likeliest, but not by much."""
-    return torch.eye(128)[[(token + 1) % 128 for token in ids]]
+    """Instant, for fresh processes. One next token is the likeliest, but not by much."""
+    return torch.eye(128)[[(token + 7) % 128 for token in ids]]
 
 
 class _ToyTokenizer:

@@ -1,5 +1,7 @@
 """Follows 0d9dc18f, around the real mistral_common."""
 
+from functools import cache
+
 from mistral_common.tokens.tokenizers import mistral
 
 from tensorrt_llm.llmapi.tokenizer import TransformersTokenizer
@@ -12,6 +14,7 @@ class MistralTokenizer(TransformersTokenizer):
         self.eos_token_id, self.decode = self.tokenizer.eos_id, self.tokenizer.decode
 
     @classmethod
+    @cache  # To save the tests time.
     def from_pretrained(cls, pretrained_model_dir):
         return cls(mistral.MistralTokenizer.from_file(pretrained_model_dir))
 
