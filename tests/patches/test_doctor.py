@@ -85,6 +85,7 @@ def test_broken_entry_points_are_named_and_the_rest_is_shown(site):
         "myengine: 1.4",
         "Patch: myengine.one-too-few (changes output)",
         "exllamav2: not installed",
+        "No running program or worker was asked",
         "[/bold] no disk",
         *(f"Broken entry point {name} " for name in BROKEN),
     ):

@@ -1,3 +1,5 @@
+"""Only the names that users call. The engine's behaviour is in the modules that this uses."""
+
 import pickle
 from dataclasses import replace
 from types import SimpleNamespace

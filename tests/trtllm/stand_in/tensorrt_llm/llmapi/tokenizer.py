@@ -1,3 +1,6 @@
+"""As its subclass in _torch/models/checkpoints/mistral/tokenizer.py at 0d9dc18f shows it."""
+
+
 class TransformersTokenizer:
     """The engine's own wrapper, which passes on only a few methods."""
 

@@ -1,3 +1,5 @@
+"""Only the names that users call. The engine's behaviour is in generation.py."""
+
 from types import SimpleNamespace
 
 from tensorrt_llm import models
