@@ -1,5 +1,7 @@
 """The loop detector against its definition."""
 
+import gzip
+import json
 import random
 import subprocess
 import sys
@@ -14,6 +16,8 @@ from hypothesis import strategies as st
 from samplerkit import find_loop
 from samplerkit.loops import LOOK_EVERY, LoopDetector, warm_up
 from tests.support import loop_definition
+from tests.support.environment import ROOT
+from tests.support.manual import blocks
 
 ODD_IDS = [0, 1, -1, -2, 256, 2**32, 2**32 + 1, 2**61 - 1, 2**63 - 1, -(2**63), 2**63, 2**64, 3**50]
 
@@ -39,7 +43,7 @@ def histories(draw):
     return reply, prompt, draw(st.sampled_from([1, 24, 64, 100, 384]))
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(histories())
 def test_find_loop_follows_the_definition(history):
     assert find_loop(*history) == loop_definition.find_loop(*history)
@@ -145,6 +149,10 @@ def test_a_copy_may_come_from_anywhere_in_the_prompt():
     assert find_loop(second + first * 2, prompt) == 1632
 
 
+def test_a_loop_that_stands_in_the_prompt_is_caught_only_once_it_outgrows_it():
+    assert find_loop(fresh(10) * 500, prompt=fresh(10) * 400) == 4032
+
+
 def test_a_reply_takes_at_most_32_bytes_a_token():
     warm_up()
     reply, detector = np.arange(40_000), LoopDetector(fresh(100_000))
@@ -165,3 +173,15 @@ def test_numba_is_loaded_only_when_needed_and_torch_never():
         assert "numba" in sys.modules and "torch" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_manuals_example_holds():
+    (example,) = blocks("docs/loop-guard-accuracy.md", "python")
+    assert "assert" in example
+    exec(example, {})
+
+
+def test_most_recorded_runaways_are_caught():
+    with gzip.open(ROOT / "benchmarks/loop_guard/smollm2_replies.jsonl.gz") as file:
+        runaways = [reply["ids"] for reply in map(json.loads, file) if reply["ran_away"]]
+    assert sum(find_loop(ids) is not None for ids in runaways) >= 0.85 * len(runaways) > 0

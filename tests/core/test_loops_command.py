@@ -40,11 +40,11 @@ def run(tmp_path, monkeypatch, tokenizer):
     app = typer.Typer()
     app.command()(loops)
 
-    def run(content, *options, **environment):
+    def run(content, *options, charset="utf-8", **environment):
         (log := tmp_path / "log.jsonl").write_bytes(content)
         arguments = [str(log), "--tokenizer", MODEL, *options]
         environment = {"COLUMNS": "80"} | environment
-        return CliRunner().invoke(app, arguments, env=environment, catch_exceptions=False)
+        return CliRunner(charset).invoke(app, arguments, env=environment, catch_exceptions=False)
 
     return run
 
@@ -164,6 +164,10 @@ def test_the_table_shows_a_reply_as_plain_text(run):
     printed = run(jsonl("[red]\x1b[2J\n" * 200)).stdout
     assert r"[red]\x1b[2J\n" in printed
     assert "no prompt for 1 of them" in printed
+
+
+def test_the_table_can_go_to_a_file_in_a_narrow_encoding(run):
+    assert "wall ??" in run(jsonl(" wall 长城" * 200), charset="cp1252").stdout
 
 
 def test_a_terminal_gets_a_progress_bar(run):

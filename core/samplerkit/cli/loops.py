@@ -83,7 +83,8 @@ def _with_progress(file: BinaryIO) -> Iterator[bytes]:
 
 def _print_report(result: Replay) -> None:
     if result.cuts:
-        Console().print(_table(result), "")
+        console = Console()
+        console.print(_table(result, console.encoding), "")
     print(
         f"{len(result.cuts):,} of {result.replies:,} replies would have been cut, saving "
         f"{result.tokens_saved:,} of {result.tokens:,} tokens "
@@ -95,7 +96,7 @@ def _print_report(result: Replay) -> None:
         print(f"Lines that could not be read: {len(result.bad_lines):,}.")
 
 
-def _table(result: Replay) -> Table:
+def _table(result: Replay, encoding: str) -> Table:
     table = Table(box=None, pad_edge=False)
     for heading in ("Line", "Tokens", "Cut at", "Saved"):
         table.add_column(heading, justify="right")
@@ -105,5 +106,7 @@ def _table(result: Replay) -> Table:
         line = f"{cut.line}[{cut.choice}]" if cut.choice else str(cut.line)
         counts = (f"{count:,}" for count in (cut.tokens, cut.cut_at, cut.tokens_saved))
         cells = (line, *counts, cut.part, cut.finish_reason or "", printable(cut.excerpt)[-32:])
-        table.add_row(*(Text(printable(cell)) for cell in cells))
+        # Redirected output on Windows cannot hold every character.
+        safe = (printable(cell).encode(encoding, "replace").decode(encoding) for cell in cells)
+        table.add_row(*map(Text, safe))
     return table
