@@ -59,7 +59,8 @@ class Settings(_BuiltinFields):
         return settings
 
     def __init__(self, /, **fields: Any) -> None:
-        self._fill(settle({name: check(name, value) for name, value in fields.items()}))
+        checked = {name: check(name, value) for name, value in fields.items()}
+        super().__init__(**settle(checked))
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any] | Settings) -> Settings:
@@ -89,7 +90,7 @@ class Settings(_BuiltinFields):
         known = type(self).model_fields
         if unknown := sorted(given - known.keys()):
             raise SettingsError(f"{unknown[0]} is the setting of a step that is not installed")
-        values = default_values() | {name: stored[name] for name in stored.keys() & known.keys()}
+        values = {name: stored.get(name, field.default) for name, field in known.items()}
         super().__setstate__(state | {"__dict__": values})
 
     def _fill(self, values: Layer) -> None:

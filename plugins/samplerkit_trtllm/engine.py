@@ -34,8 +34,14 @@ def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
         no_masks="bad and bad_token_ids"
         if fields.get("bad") or fields.get("bad_token_ids")
         else None,
-        tokenizer=llm.tokenizer,
+        tokenizer=unwrapped(llm.tokenizer),
+        budgets=["max_tokens"],
     )
+
+
+def unwrapped(tokenizer: Any) -> Any:
+    is_engines = type(tokenizer).__module__.partition(".")[0] == "tensorrt_llm"
+    return getattr(tokenizer, "tokenizer", tokenizer) if is_engines else tokenizer
 
 
 def in_mode(beams: bool, speculation: Any, overlap: bool) -> Capabilities:

@@ -27,6 +27,10 @@ class LegacyLogitsProcessor:
         self._chains: list[Chain] = []
         apply_patches()
 
+    def looped(self, prompt: list[int], generated: list[int]) -> bool:
+        """Whether the loop guard ended this reply."""
+        return self._template.chain(0, len(prompt)).looped([*prompt, *generated])
+
     def __call__(self, step: int, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         prompts: list[int] | None = getattr(input_ids, "prompt_lengths", None)
         if prompts is None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from samplerkit import Settings, SettingsError
-from samplerkit.engine import NEUTRAL, Plan, admit, is_setting
+from samplerkit.engine import NEUTRAL, Plan, Request, admit, is_setting
 from samplerkit_trtllm.engine import capabilities, is_greedy_only
 from samplerkit_trtllm.processor import LogitsProcessor
 
@@ -16,7 +16,7 @@ def sampling_params(settings: Settings | Mapping[str, Any], llm: Any, **fields: 
     settings = Settings.parse(settings)
     for name in filter(is_setting, fields):
         raise SettingsError(f"{name} belongs in the settings, not beside them")
-    plan = admit(settings, {}, capabilities(llm, fields))
+    plan = admit(settings, {}, capabilities(llm, fields), Request.of(fields))
     return add_chain(SamplingParams(**fields, **engine_fields(plan)), plan, llm)
 
 
@@ -26,16 +26,15 @@ def engine_fields(plan: Plan) -> dict[str, Any]:
     return NEUTRAL | plan.engine | {"seed": None if seed is None else seed % 2**64}
 
 
-def add_chain(params: Any, plan: Plan, llm: Any) -> Any:
+def add_chain(params: Any, plan: Plan, llm: Any, may_draw: bool = True) -> Any:
     """After any other processors."""
-    draws = is_greedy_only(llm) and not (plan.is_greedy or plan.capabilities.no_chain)
+    draws = may_draw and is_greedy_only(llm) and not (plan.is_greedy or plan.capabilities.no_chain)
     # The engine would apply these after the draw.
     for name in ("embedding_bias", "bad", "bad_token_ids") if draws else ():
         if (value := getattr(params, name, None)) is not None and len(value):
             raise SettingsError(f"{name} needs enable_mixed_sampler=True, or temperature 0")
     if plan.chain is not None or draws:
-        model_ends = getattr(getattr(llm, "_generation_config", None), "eos_token_id", None)
-        ends = [params.end_id, *(params.stop_token_ids or []), *_as_list(model_ends)]
+        ends = [params.end_id, *(params.stop_token_ids or []), *end_ids(llm)]
         settings = plan.chain or {"seed": plan.settings.seed}
         processor = LogitsProcessor(settings, llm.tokenizer, end_ids=ends)
         processor.take_over(min_tokens=params.min_tokens or 0, draws=draws)
@@ -43,6 +42,11 @@ def add_chain(params: Any, plan: Plan, llm: Any) -> Any:
         # The TensorRT backend takes no list.
         params.logits_processor = [*others, processor] if others else processor
     return params
+
+
+def end_ids(llm: Any) -> list[int]:
+    owners = (llm.tokenizer, getattr(llm, "_generation_config", None))
+    return [end for it in owners for end in _as_list(getattr(it, "eos_token_id", None))]
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from samplerkit import Settings, SettingsError, apply
 from samplerkit.engine.worker import draw
 from samplerkit_patches import PatchWarning
 from samplerkit_patches.control import is_applied
-from samplerkit_patches.trtllm.processor_input import Step
+from samplerkit_patches.trtllm.processor_input import CutShort, Step
 from samplerkit_trtllm.engine import BEAMS, in_mode
 from samplerkit_trtllm.generations import Generation, RecentGenerations
 from samplerkit_trtllm.template import ChainTemplate, apply_patches
@@ -51,6 +51,10 @@ class LogitsProcessor:
         """The engine's ban of end tokens comes after the cuts, and on 1.0 it makes no draw."""
         self._template.min_tokens, self._template.draws = min_tokens, draws
 
+    def looped(self, prompt: list[int], generated: list[int]) -> bool:
+        """Whether the loop guard ended this reply."""
+        return self._template.chain(0, len(prompt)).looped([*prompt, *generated])
+
     def __call__(
         self,
         req_id: int,
@@ -78,9 +82,15 @@ class LogitsProcessor:
             request = step.state[self] = Generation(
                 self._template.chain(req_id, step.prompt_length)
             )
+        request.chain.forces_end = False
         self._run(request, step.logits, token_ids[0], step.drafts, step.forced_greedy)
         if request.chain.error:
             raise request.chain.error
+        # An end token would pass the reply off as complete, half a tool call too.
+        history = request.histories(token_ids[0], [])[0]
+        may_end = len(history) + 1 - step.prompt_length >= self._template.min_tokens
+        if may_end and request.chain.must_end(history):
+            raise CutShort
 
     def _process_unaided(self, req_id: int, logits: torch.Tensor, tokens: list[int]) -> None:
         """On the TensorRT backend, or on the PyTorch backend without the patch."""

@@ -4,13 +4,15 @@ The request models forbid unknown fields, so a middleware takes ours out of the 
 """
 
 import json
+import logging
 import os
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from samplerkit import SettingsError
-from samplerkit.engine import Plan, Request, admit, load_defaults
-from samplerkit.engine.http import engines_fields, translate_body
+from samplerkit.engine import Capabilities, Plan, Request
+from samplerkit.engine.http import ReplyHeader, Server, engines_fields, report, translate_body
 from samplerkit_trtllm import params
 from samplerkit_trtllm.engine import capabilities
 
@@ -21,22 +23,29 @@ _due: ContextVar[tuple[Plan, Any] | None] = ContextVar("samplerkit_due", default
 
 def extend(server: Any) -> None:
     llm = server.generator if hasattr(server, "generator") else server.llm
-    config = os.environ.get("SAMPLERKIT_CONFIG")
-    defaults = load_defaults(config) if config else {}
-    # Defaults that would get every request refused stop the server instead.
-    admit({}, defaults, capabilities(llm, {}))
-    server.app.add_middleware(Middleware, server=server, llm=llm, defaults=defaults)
+    config, logger = os.environ.get("SAMPLERKIT_CONFIG") or None, logging.getLogger("samplerkit")
+    # The engine's own logger is not of the logging module, so nothing would show the policy.
+    if not logger.hasHandlers():
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
+    ours = Server(config, lambda: _capabilities(llm, {}), logger)
+    server.app.add_middleware(Middleware, server=server, llm=llm, ours=ours)
+    server.app.add_middleware(ReplyHeader)
 
 
 def add_chain(converted: Any) -> Any:
     """For the result of `to_sampling_params`. The handlers turn an exception into a 400."""
-    due = _due.get()
-    return converted if due is None else params.add_chain(converted, *due)
+    if due := _due.get():
+        plan, llm = due
+        params.add_chain(converted, plan, llm, may_draw=bool(plan.engine))
+        converted.max_tokens = plan.budget("max_tokens", converted.max_tokens)
+        report(plan)
+    return converted
 
 
 class Middleware:
-    def __init__(self, app: Any, server: Any, llm: Any, defaults: dict[str, Any]) -> None:
-        self.app, self.server, self.llm, self.defaults = app, server, llm, defaults
+    def __init__(self, app: Any, server: Any, llm: Any, ours: Server) -> None:
+        self.app, self.server, self.llm, self.ours = app, server, llm, ours
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
         if scope.get("method") != "POST" or not scope["path"].endswith(ROUTES):
@@ -45,7 +54,7 @@ class Middleware:
         from starlette import requests
 
         try:
-            body, plan = self._admit(await requests.Request(scope, receive).body())
+            body, plan = await self._admit(await requests.Request(scope, receive).body())
         except requests.ClientDisconnect:
             return
         except SettingsError as error:
@@ -64,8 +73,8 @@ class Middleware:
         finally:
             _due.reset(token)
 
-    def _admit(self, body: bytes) -> tuple[bytes, Plan | None]:
-        """The body for the engine, and the plan unless the request is to stay as it is."""
+    async def _admit(self, body: bytes) -> tuple[bytes, Plan | None]:
+        """The body for the engine, and the plan."""
         try:
             fields = json.loads(body)
         except (ValueError, RecursionError):
@@ -77,12 +86,20 @@ class Middleware:
         # Empty unless the engine is set to use the model's generation_config.json.
         model_defaults = getattr(self.llm, "_generation_config_explicit_values", None) or {}
         request = Request.of(fields, model_defaults=model_defaults)
-        plan = admit(fields, self.defaults, capabilities(self.llm, fields), request)
+        engine = _capabilities(self.llm, fields)
+        plan = await self.ours.admit(fields, engine, request, params.end_ids(self.llm))
         theirs = engines_fields(fields)
         for name, value in params.engine_fields(plan).items():
-            if plan.chain is not None or name in plan.settings.model_fields_set:
+            if plan.chain_samples or name in plan.settings.model_fields_set:
                 theirs[name] = value
-        return json.dumps(theirs).encode(), plan if plan.engine else None
+        return json.dumps(theirs).encode(), plan
+
+
+def _capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
+    # There the guard could only force an end token, and a client could not tell.
+    is_tensorrt = getattr(llm.args, "backend", "pytorch") not in ("pytorch", "_autodeploy")
+    no_guard = "the TensorRT backend of trtllm-serve" if is_tensorrt else None
+    return replace(capabilities(llm, fields), no_guard=no_guard)
 
 
 def _response_format(kind: str, value: Any) -> tuple[str, Any]:

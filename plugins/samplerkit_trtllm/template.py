@@ -7,6 +7,7 @@ from typing import Any
 from samplerkit import Chain, Settings
 from samplerkit.engine import Capabilities, admit
 from samplerkit_patches.environment import apply_unless_chosen
+from samplerkit_trtllm.engine import unwrapped
 
 
 class ChainTemplate:
@@ -14,10 +15,8 @@ class ChainTemplate:
         self, settings: Settings | Mapping[str, Any], tokenizer: Any, end_ids: Iterable[int]
     ) -> None:
         known = [getattr(tokenizer, "eos_token_id", None), *end_ids]
-        if type(tokenizer).__module__.partition(".")[0] == "tensorrt_llm":
-            tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # The engine's own wrapper.
         self.end_ids = tuple(dict.fromkeys(end for end in known if end is not None and end >= 0))
-        plan = admit(Settings.parse(settings), {}, Capabilities(tokenizer=tokenizer))
+        plan = admit(Settings.parse(settings), {}, Capabilities(tokenizer=unwrapped(tokenizer)))
         self.seeded = plan.settings.seed is not None
         chain = plan.start(end_ids=self.end_ids)
         self._stateful, self._exported = chain.stateful, chain.export()

@@ -114,6 +114,10 @@ class Engine:
                 return f"async scheduling under Model Runner V1 while the patch {patch} is off"
         return None
 
+    def mode_without_guard(self, request: Any) -> str | None:
+        """For an HTTP request or parameters that the engine's usual scheduler does not handle."""
+        return None
+
     def hands_over_own_fields(self) -> bool:
         """Whether `own_fields` alone are a reason to give a request a chain."""
         return False
@@ -127,6 +131,11 @@ class Engine:
 
     def check_own_samplers(self, params: Any, config: Any) -> None:
         """Refuse those that the engine would ignore."""
+
+
+def configuration(config: Any) -> Any:
+    extra = config.additional_config
+    return extra.get("samplerkit") if isinstance(extra, Mapping) else None
 
 
 def mode_without_state(config: Any) -> str | None:

@@ -16,7 +16,7 @@ from samplerkit import SettingsError
 from samplerkit.engine import NEUTRAL, Capabilities, Plan, Request, Vocabulary, admit, is_setting
 from samplerkit.engine.http import Server, exchange, report
 from samplerkit_vllm import chains
-from samplerkit_vllm.engine import Engine
+from samplerkit_vllm.engine import Engine, configuration
 from samplerkit_vllm.finish_reasons import LACKING_REPETITION
 
 
@@ -51,9 +51,10 @@ class FrontEnd:
         except SettingsError as error:
             raise SettingsError(f"samplerkit in --additional-config: {error}") from None
 
-    def capabilities(self) -> Capabilities:
+    def capabilities(self, request: Any = None) -> Capabilities:
+        no_guard = self.engine.mode_without_guard(request)
         described = self.engine.capabilities(self.config)
-        return replace(described, tokenizer=self.vocabulary, eos_id=self.eos_id)
+        return replace(described, tokenizer=self.vocabulary, eos_id=self.eos_id, no_guard=no_guard)
 
     async def admit_http(self, handler: Any, request: Any) -> Admitted:
         route, current = type(handler).__name__, exchange.get()
@@ -61,14 +62,18 @@ class FrontEnd:
         body = current.body if current and ("Anthropic" in route or "Cohere" in route) else {}
         dropped = {name: body[name] for name in body.keys() - request.model_fields_set}
         defaults = getattr(handler, "default_sampling_params", None)
-        arguments = read_http(self.engine, request, self.capabilities(), defaults, dropped)
+        arguments = read_http(self.engine, self.capabilities(request), request, defaults, dropped)
         ends = {*self._end_ids, *(getattr(request, "stop_token_ids", None) or ())}
         plan = await self.server.admit(*arguments, end_ids=ends)
         return Admitted(plan, any(name in route for name in LACKING_REPETITION), "Render" in route)
 
     def admit(self, params: Any, has_embeddings: bool) -> Admitted:
         self.engine.check_own_samplers(params, self.config)
-        earlier: Admitted | None = vars(params).get("samplerkit")
+        earlier: Admitted | tuple[Any, Any] | None = vars(params).get("samplerkit")
+        if earlier is not None and not isinstance(earlier, Admitted):
+            # A program has converted an HTTP request itself, with none of the engine's handlers.
+            fields, engine, request = read_http(self.engine, self.capabilities(params), *earlier)
+            earlier = Admitted(admit(fields, self.server.policy(), engine, request))
         if earlier is not None:
             if not has_embeddings or earlier.plan.chain is None:
                 return earlier
@@ -83,12 +88,12 @@ class FrontEnd:
             extra=chains.refuse_reserved(params.extra_args),
             budgets={name: value for name, value in budgets.items() if value is not None},
             has_grammar=params.structured_outputs is not None,
-            takes_defaults=not (self.serves_http or "samplerkit" in vars(params)),
+            takes_defaults=not self.serves_http,
             ignores_eos=params.ignore_eos,
             has_embeddings=has_embeddings,
         )
-        fields = {**self.engine.translate(_changed(params, unset)), "logit_bias": params.logit_bias}
-        return Admitted(admit(fields, self.server.policy(), self.capabilities(), request))
+        fields = self.engine.translate(_changed(params, unset) | {"logit_bias": params.logit_bias})
+        return Admitted(admit(fields, self.server.policy(), self.capabilities(params), request))
 
     def engines_share(self, params: Any, plan: Plan) -> Any:
         """A copy of the parameters, with only what the engine is to apply."""
@@ -122,7 +127,7 @@ def add_chain_and_guard(request: Any, plan: Plan, as_length: bool) -> None:
 
 
 def read_http(
-    engine: Engine, request: Any, capabilities: Capabilities, defaults: Any, dropped: Any = None
+    engine: Engine, capabilities: Capabilities, request: Any, defaults: Any, dropped: Any = None
 ) -> tuple[Mapping[str, Any], Capabilities, Request]:
     """Admission comes before the engine makes its parameters. Later, a temperature above 2 has
     been refused, generation_config.json looks as if it had been sent, and a stream has begun.
@@ -143,8 +148,8 @@ def read_http(
 def http_params(engine: Engine, request: Any, convert: Callable[[Any], Any], defaults: Any) -> Any:
     """`convert` is the engine's own way from an HTTP request to its parameters."""
     if (earlier := admitted.get()) is None:
-        fields, *rest = read_http(engine, request, engine.capabilities(None), defaults)
-        plan = admit(fields, {}, *rest)
+        fields, any_engine, facts = read_http(engine, engine.capabilities(None), request, defaults)
+        plan = admit(fields, {}, any_engine, facts)
     else:
         plan = earlier.plan
     if plan.engine:
@@ -159,7 +164,7 @@ def http_params(engine: Engine, request: Any, convert: Callable[[Any], Any], def
     if earlier is None or earlier.renders:
         # As plain data, since these parameters go on to another server as JSON.
         params.extra_args = {**(params.extra_args or {}), **plan.fields()} or None
-    vars(params)["samplerkit"] = earlier
+    vars(params)["samplerkit"] = earlier or (request, defaults)
     report(plan)
     return params
 
@@ -170,11 +175,6 @@ def refuse_with_beams(engine: Engine, request: Any) -> None:
     beams = Capabilities(no_chain="beam search", own_samplers=own.own_samplers)
     fields = {n: v for n, v in _sent_fields(engine, request, []).items() if n not in own.own_fields}
     admit(fields, {}, beams, Request(extra=getattr(request, engine.xargs, None) or {}))
-
-
-def configuration(config: Any) -> Any:
-    extra = config.additional_config
-    return extra.get("samplerkit") if isinstance(extra, Mapping) else None
 
 
 def _add_bans_and_budgets(params: Any, plan: Plan) -> None:

@@ -15,8 +15,7 @@ from samplerkit.engine import Capabilities, Request, admit
 from samplerkit.engine.worker import Slots
 from samplerkit_vllm import chains, runner_v1, runner_v2
 from samplerkit_vllm.attach import is_attached
-from samplerkit_vllm.engine import VLLM
-from samplerkit_vllm.front_end import configuration
+from samplerkit_vllm.engine import VLLM, configuration
 
 logger = logging.getLogger("vllm.samplerkit")
 

@@ -5,6 +5,7 @@ where the engine looks up request ids only.
 """
 
 import sys
+import threading
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -13,6 +14,7 @@ import wrapt
 
 from samplerkit.engine import LoopGuard
 from samplerkit_vllm import chains, thinking
+from samplerkit_vllm.engine import configuration
 
 _FAILED = "samplerkit failed: "
 
@@ -29,13 +31,23 @@ def extend(module: ModuleType) -> None:
     def start(init: Any, scheduler: Any, args: Any, kwargs: Any) -> None:
         init(*args, **kwargs)
         scheduler.samplerkit_to_close = set()
-        LoopGuard.warm_up()
+        # Numba takes a second and 100 MB, which a server that may never need it is spared.
+        if configuration(args[0] if args else next(iter(kwargs.values()))):
+            LoopGuard.warm_up()
 
     def add(add_request: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
         if wanted := chains.guard_of(request.sampling_params):
             guard(module, scheduler, request, wanted["table"])
         return add_request(*args, **kwargs)
+
+    def next_turn(update_session: Any, scheduler: Any, args: Any, kwargs: Any) -> None:
+        """With streaming input, each turn makes the output so far part of the prompt."""
+        update_session(*args, **kwargs)
+        session = args[0]
+        session.samplerkit_due = sys.maxsize
+        if wanted := chains.guard_of(session.sampling_params):
+            guard(module, scheduler, session, wanted["table"])
 
     def update(update_from_output: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         output = args[1] if len(args) > 1 else kwargs["model_runner_output"]
@@ -55,6 +67,7 @@ def extend(module: ModuleType) -> None:
     for name, wrapper in [
         ("__init__", start),
         ("add_request", add),
+        ("_update_request_as_session", next_turn),
         ("update_from_output", update),
     ]:
         wrapt.wrap_function_wrapper(module, f"Scheduler.{name}", wrapper)
@@ -73,7 +86,8 @@ class _Guard(LoopGuard):
     def ends(self, request: Any) -> bool:
         # The list itself: its read-only view costs a call for each access.
         generated, scheduler = request._output_token_ids, self._scheduler
-        action = self.look(generated, 0) and self.look(generated, thinking.room(scheduler, request))
+        if (action := self.look(generated, 0)) and self.rules.closing:
+            action = self.look(generated, thinking.room(scheduler, request, self.rules.closing))
         request.samplerkit_due = self.due
         scheduler.samplerkit_to_close.discard(request)
         if action == "close":
@@ -87,6 +101,7 @@ class _Guard(LoopGuard):
 @cache
 def _extend_check_stop(module: ModuleType) -> None:
     """It runs for each token of each request, so it is left alone until there is a need."""
+    threading.Thread(target=LoopGuard.warm_up, daemon=True).start()
     stock, statuses = module.check_stop, module.RequestStatus
     # The length of output from which a request needs our attention.
     module.Request.samplerkit_due = sys.maxsize

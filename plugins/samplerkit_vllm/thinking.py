@@ -4,7 +4,9 @@ The request is preempted, and the closing is added to its output. It resumes as 
 preemption: the workers get all its tokens again, and read those that the prefix cache lacks.
 """
 
+import inspect
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +14,25 @@ import numpy as np
 from samplerkit.engine import LoopGuard
 
 
-def room(scheduler: Any, request: Any) -> int:
+def room(scheduler: Any, request: Any, closing: Sequence[int]) -> int:
     """How many tokens can be written into this reply, leaving one for the model."""
-    # Model Runner V1 takes a resumed request's tokens from the scheduler in this mode alone.
-    resumes = scheduler.use_v2_model_runner or (
-        scheduler.scheduler_config.async_scheduling and not scheduler.num_spec_tokens
-    )
+    params, structured = request.sampling_params, request.structured_output_request
+    try:
+        # Model Runner V1 takes a resumed request's tokens from the scheduler in this mode alone.
+        resumes = getattr(scheduler, "use_v2_model_runner", True) or (
+            scheduler.scheduler_config.async_scheduling and not scheduler.num_spec_tokens
+        )
+        resumes &= "drop_stale_output" in inspect.signature(scheduler._preempt_request).parameters
+        constrained = structured is not None and (
+            structured.reasoning_ended is not False
+            or scheduler.structured_output_manager.enable_in_reasoning
+        )
+    except AttributeError:
+        return 0  # A release that we do not know. An error here would stop the engine.
+    banned = any((params.logit_bias or {}).get(token) == -np.inf for token in closing)
+    constrained = constrained or banned or params.allowed_token_ids or params.bad_words
     # These return data for each token, which written tokens lack.
     traced = ("return_sampling_mask", "enable_return_routed_experts", "aux_output_connector")
-    structured = request.structured_output_request
-    constrained = structured is not None and (
-        structured.reasoning_ended is not False
-        or scheduler.structured_output_manager.enable_in_reasoning
-    )
     if not resumes or constrained or any(getattr(scheduler, name, None) for name in traced):
         return 0
     left = request.max_tokens - request.num_output_tokens

@@ -128,6 +128,13 @@ def test_admission_refuses_a_broken_step_by_name(function, fault):
         assert admit({"mine": False, "top_k": 2}, {}, Capabilities()).chain.top_k == 2
 
 
+def test_the_trial_has_rows_as_wide_as_the_engines():
+    with registered(step_of(lambda rows: rows.logits + rows.p.narrow(1, 1000, 1))):
+        assert admit({"mine": True}, {}, Capabilities(vocab_size=1001)).chain.mine
+        with pytest.raises(SettingsError, match="mine"):
+            admit({"mine": True}, {}, Capabilities(vocab_size=1000))
+
+
 def test_a_later_exception_is_logged_and_ends_only_that_request(run, caplog):
     logits = torch.tensor([[0.0, 1, 2]] * 2)
     with registered(FailsAt()):

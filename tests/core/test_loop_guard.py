@@ -202,3 +202,23 @@ def test_a_marker_is_found_far_back_and_across_blocks():
     filler = random.Random(0).choices(range(4, 8), k=4095)
     for prompt, forced in [([14, 15, *filler], 4), ([14, 15, 7, 15, 14, *filler], END)]:
         assert chain_for(prompt, **markers).forced(prompt + LOOP[:32]) == (forced,)
+
+
+def test_a_closing_with_a_token_that_the_model_lacks_is_refused():
+    engine = Capabilities(runs_guard=True, tokenizer=WORDS, vocab_size=15)
+    with pytest.raises(SettingsError, match=r"loop_message .* the model lacks"):
+        admit(GUARD | {"loop_message": "l"}, {}, engine)
+
+
+def test_a_mode_without_the_guard_skips_a_default_and_refuses_a_request():
+    engine = Capabilities(runs_guard=True, no_guard="rewinds")
+    with pytest.warns(UserWarning, match="loop_guard has no effect"):
+        assert admit({}, GUARD, engine).guard_table() is None
+    with pytest.raises(SettingsError, match="loop_guard cannot be used with rewinds"):
+        admit(GUARD, {}, engine)
+
+
+@pytest.mark.parametrize("mask", [-1e9, torch.finfo(torch.float32).min])
+def test_a_finite_mask_counts_too(mask):
+    logits = torch.tensor([mask, *[0] * 15])
+    assert torch.equal(apply(logits[None], [[7, *LOOP[:32]]], [chain_for([7])])[0], logits)

@@ -4,6 +4,7 @@ import base64
 import json
 import pickle
 
+import pydantic
 import pytest
 
 from samplerkit import Settings, serving, steps
@@ -52,3 +53,17 @@ def test_the_names_that_inner_modules_exported():
     settings = serving.resolve(serving.load_defaults("no-loops"), serving.pick({"temp": 2}))
     assert [step.name for step in steps.active_steps(settings)] == ["dry", "temperature"]
     assert tuple(step.name for step in steps.STEPS) == steps.STEP_NAMES
+
+
+def test_a_subclass_has_its_own_defaults_and_validators():
+    class Mine(Settings):
+        temperature: float = 0.7
+
+        @pydantic.model_validator(mode="after")
+        def is_cool(self):
+            assert self.temperature < 2
+            return self
+
+    assert Mine(top_k=3).temperature == 0.7
+    with pytest.raises(pydantic.ValidationError):
+        Mine(temperature=2)

@@ -98,8 +98,9 @@ def test_half_a_tool_call_is_not_delivered_as_a_whole_one(server):
     }
     function = {"name": "say", "parameters": schema | {"required": ["text"]}}
     fields = {"tools": [{"type": "function", "function": function}], "max_tokens": 120}
-    fields["tool_choice"] = {"type": "function", "function": {"name": "say"}}
-    assert choice_of(chat(server, **fields))["finish_reason"] == "repetition"
+    chunks = events(chat(server, tool_choice="required", stream=True, **fields))
+    assert any(chunk["choices"][0]["delta"].get("tool_calls") for chunk in chunks)
+    assert chunks[-1]["choices"][0]["finish_reason"] == "repetition"
 
 
 def test_a_thought_is_closed_by_the_engines_markers_when_streaming(server, tokenizer):

@@ -203,3 +203,25 @@ def test_the_guard_outlasts_preemption(llm, tokenizer):
         results = llm.generate(prompts, SamplingParams(**fields), use_tqdm=False)
     ends = {(it.outputs[0].finish_reason, len(it.outputs[0].token_ids)) for it in results}
     assert ends == {("repetition", 32)}
+
+
+def test_with_streaming_input_each_turn_gets_a_new_guard(llm):
+    from vllm.v1.request import Request as EngineRequest
+    from vllm.v1.request import StreamingUpdate
+
+    params = admitted(llm, SamplingParams(max_tokens=99, extra_args=GUARD))
+    scheduler = vllm_engine.engine_core(llm).scheduler
+    session = EngineRequest("session", [5, 6], params, None, resumable=True)
+    scheduler.add_request(session)
+
+    def turn(tokens):
+        kept, _ = scheduler._update_request_with_output(session, tokens, is_stale=True)
+        session.num_computed_tokens, session.status = session.num_tokens - 1, status
+        scheduler._update_request_as_session(session, StreamingUpdate.from_request(following))
+        return len(kept)
+
+    status, following = session.status, EngineRequest("session", [7], params, None, resumable=True)
+    try:
+        assert [turn([70] * 60), turn([*range(100, 160)]), turn([71] * 60)] == [32, 60, 32]
+    finally:
+        scheduler.finish_requests("session", type(status).FINISHED_ABORTED)

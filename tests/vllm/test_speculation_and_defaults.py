@@ -99,3 +99,18 @@ def test_defaults_skip_speech(llm):
 
 class TestLoopGuard(Guarding):
     pass
+
+
+def test_a_program_that_converts_http_requests_itself_gets_the_defaults(llm):
+    from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+
+    def admitted(**fields):
+        params = CompletionRequest(prompt="a", **fields).to_sampling_params(4)
+        prompt, processor = (
+            {"type": "token", "prompt_token_ids": [5]},
+            llm.llm_engine.input_processor,
+        )
+        return processor.process_inputs("id", prompt, params, ("generate",)).sampling_params
+
+    assert (has_chain(admitted()), has_chain(admitted(dry_multiplier=0))) == (True, False)
+    assert admitted(ban_eos_token=True).logit_bias == {2: -float("inf")}

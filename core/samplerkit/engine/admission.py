@@ -51,11 +51,20 @@ def admit(
         under, overlay(sent.layer, extra.layer, _sent_budgets(choice, request)), choice.rules
     )
     budgets = {name: ruling.values.pop(name) for name in BUDGETS if name in ruling.values}
-    settings = from_checked(ruling.values)
+    unguarded = bool(capabilities.no_guard and ruling.values.get("loop_guard"))
+    if unguarded and (sent.layer | extra.layer).get("loop_guard"):
+        raise SettingsError(f"loop_guard cannot be used with {capabilities.no_guard}")
+    settings = from_checked(ruling.values | ({"loop_guard": False} if unguarded else {}))
     chain, engine = _divide(settings, samples, capabilities, request)
     bans, lifted = _bans(choice, raw, capabilities, request)
 
-    ignored = [*sent.lacking, *extra.lacking, *unused_fields(raw), *lifted]
+    ignored = [
+        *sent.lacking,
+        *extra.lacking,
+        *unused_fields(raw),
+        *lifted,
+        *["loop_guard"] * unguarded,
+    ]
     if wanted is not None and (choice.preset or "").lower() != str(wanted).lower():
         ignored.append("preset")
     plan = Plan(
@@ -174,7 +183,7 @@ def _refuse_what_cannot_run(chain: Settings, engine: Capabilities) -> None:
         if not step.is_builtin:
             from samplerkit.runtime.trial import try_step
 
-            try_step(step, chain)
+            try_step(step, chain, engine.tokenizer, engine.vocab_size)
 
 
 def _switched(step: Step, settings: Settings) -> list[str]:

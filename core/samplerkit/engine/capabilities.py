@@ -17,11 +17,12 @@ class Capabilities:
     # Samplers that it has and samplerkit lacks, so that they get no warning.
     own_samplers: Collection[str] = ()
 
-    # Each names the mode, if any, that rules something out: every step, steps with state, and
-    # steps that mask tokens.
+    # Each names the mode, if any, that rules something out: every step, steps with state,
+    # steps that mask tokens, and the loop guard.
     no_chain: str | None = None
     no_state: str | None = None
     no_masks: str | None = None
+    no_guard: str | None = None
 
     # Whether it follows replies with a `LoopGuard` itself, so that a chain need not.
     runs_guard: bool = False

@@ -63,12 +63,11 @@ class Plan:
     def guard_table(self, end_ids: Iterable[int] = ()) -> bytes | None:
         """For the `LoopGuard` of an engine that `runs_guard`."""
         engine = self.capabilities
+        size = engine.vocab_size or LARGEST_VOCABULARY
         if not (engine.runs_guard and self.settings.loop_guard):
             return None
         vocabulary = None if engine.tokenizer is None else Vocabulary.of(engine.tokenizer)
-        tokens = Tokens(
-            vocabulary, tuple(sorted(end_ids)), thinking_markers=engine.thinking_markers
-        )
+        tokens = Tokens(vocabulary, tuple(sorted(end_ids)), size, engine.thinking_markers)
         return GUARD.make_table(self.settings, tokens).tobytes()
 
     def start(

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -65,14 +65,15 @@ class Server:
         fields: Mapping[str, Any],
         capabilities: Capabilities,
         request: Request,
-        end_ids: Iterable[int] = (),
+        end_ids: Collection[int] = (),
     ) -> Plan:
         """The plan, with its tables built for these end ids, so that starting a chain is quick."""
 
         def work() -> Plan:
             plan = admit(fields, self.policy(), capabilities, request)
+            # Without any, the guard would be refused before the request's own have been seen.
             if plan.chain is not None:
-                plan.start(end_ids=end_ids)
+                plan.start(end_ids=end_ids or [-1])
             return plan
 
         is_light = _size(fields) + _size(request.extra) <= _LIGHT

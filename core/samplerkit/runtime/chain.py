@@ -38,6 +38,8 @@ class Chain:
 
     # For each position of the prompt, whether it came as an embedding. None if none did.
     embedded: NDArray[np.bool_] | None = None
+    # Off for an engine that asks `must_end`, and has a better way to end than an end token.
+    forces_end = True
     # Set if another package's step has raised. The chain then only ends its request.
     error: StepError | None = None
 
@@ -119,7 +121,15 @@ class Chain:
         """The tokens of which the next must be one, if the model is not free to choose."""
         if self.error is not None:
             return self.end_ids
-        return None if self._guard is None or history is None else self._guard.forced(history)
+        tokens = None if self._guard is None or history is None else self._guard.forced(history)
+        return tokens if self.forces_end or not self._is_end(tokens) else None
+
+    def must_end(self, history: History) -> bool:
+        """Whether the loop guard ends the reply here. For an engine that has `forces_end` off."""
+        return self._guard is not None and self._is_end(self._guard.forced(history))
+
+    def _is_end(self, tokens: tuple[int, ...] | None) -> bool:
+        return self._guard is not None and tokens == self._guard.rules.end_ids
 
     def looped(self, history: History) -> bool:
         """Whether the loop guard ended a reply. `history` is the prompt and all of that reply."""
@@ -129,7 +139,7 @@ class Chain:
         ends = np.flatnonzero(np.isin(ids[self.prompt_length :], self.end_ids))
         ids = ids[: self.prompt_length + ends[0]] if len(ends) else ids
         guard = ForcingGuard(self.tables["loop_guard"], self.prompt_length, quiet=True)
-        return guard.forced(ids) == guard.rules.end_ids
+        return self._is_end(guard.forced(ids))
 
     def export(self) -> dict[str, Any]:
         """Plain data from which a process without the tokenizer can `restore` a fresh chain."""

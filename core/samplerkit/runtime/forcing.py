@@ -9,6 +9,9 @@ from torch import Tensor
 
 from samplerkit.backends.plain.transfer import copy_into, upload
 
+# Some processors mask with a large finite number.
+_MASKED_FROM = -1e9
+
 
 def keep_only(row: Tensor, tokens: Sequence[int]) -> None:
     """A masked token stays masked, so the row is left alone while none of `tokens` is live."""
@@ -17,4 +20,6 @@ def keep_only(row: Tensor, tokens: Sequence[int]) -> None:
             ids = upload(np.array(inside, np.int64), row.device)
             kept = row.index_select(0, ids)
             forced = torch.full_like(row, -math.inf).index_copy_(0, ids, kept)
-            copy_into(row, forced.where((kept > -math.inf).any(), row))
+            copy_into(
+                row, forced.where((kept > max(_MASKED_FROM, torch.finfo(row.dtype).min)).any(), row)
+            )

@@ -11,26 +11,32 @@ from samplerkit.runtime.batched.chains import make_batch
 from samplerkit.runtime.chain import Chain
 from samplerkit.settings import Settings, from_checked
 from samplerkit.steps import Step
+from samplerkit.text.vocabulary import Vocabulary
 
-_VOCAB_SIZE = 64
+# For an engine that does not say, wide enough for a setting that is a token's id.
+_VOCAB_SIZE = 1 << 18
 # Two rows of different lengths show a step that only works on one row.
 _HISTORIES = [[1, 2, 3, 1, 2, 3, 1, 2], [5, -1, 7]]
 
 
-def try_step(step: Step, settings: Settings) -> None:
+def try_step(step: Step, settings: Settings, tokenizer: Any, vocab_size: int | None) -> None:
     names = (*step.fields, "min_keep", "ignore_prompt")
-    if fault := _fault(step, tuple((name, getattr(settings, name)) for name in names)):
+    values = tuple((name, getattr(settings, name)) for name in names)
+    vocabulary = None if tokenizer is None else Vocabulary.of(tokenizer)
+    if fault := _fault(step, values, vocabulary, vocab_size or _VOCAB_SIZE):
         fields = ", ".join(step.switches)
         raise SettingsError(f"{fields} cannot be used: the step {step.name} {fault}")
 
 
 @lru_cache(maxsize=256)
-def _fault(step: Step, values: tuple[tuple[str, Any], ...]) -> str | None:
-    ranks = torch.arange(1, _VOCAB_SIZE + 1, dtype=torch.float32, device="cpu")
+def _fault(
+    step: Step, values: tuple[tuple[str, Any], ...], vocabulary: Vocabulary | None, size: int
+) -> str | None:
+    ranks = torch.arange(1, size + 1, dtype=torch.float32, device="cpu")
     logits = torch.stack([-ranks.log(), -2 * ranks.flip(0).log()])
-    logits[:, 10] = -math.inf
+    logits[:, 0] = -math.inf
     try:
-        chains = [Chain(from_checked(dict(values)), prompt_length=2) for _ in _HISTORIES]
+        chains = [Chain(from_checked(dict(values)), vocabulary, 2) for _ in _HISTORIES]
         batch = make_batch(logits.clone(), _HISTORIES, chains, fuse=False)
         stage = batch.table.stage_of(step, 0)
         result = step.apply(batch.rows(step, stage, torch.arange(2, device="cpu"), range(2)))
@@ -40,6 +46,6 @@ def _fault(step: Step, values: tuple[tuple[str, Any], ...]) -> str | None:
         return "returned something other than a row of logits for each row"
     if not result.amax(1).isfinite().all():
         return "made a NaN or an infinite logit, or masked every token"
-    if (result[:, 10] != -math.inf).any():
+    if (result[:, 0] != -math.inf).any():
         return "revived a masked token"
     return None

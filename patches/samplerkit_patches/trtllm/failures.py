@@ -10,15 +10,18 @@ import logging
 from typing import Any
 
 from samplerkit_patches.trtllm import executor as engine
+from samplerkit_patches.trtllm.processor_input import CutShort
 
 logger = logging.getLogger("samplerkit_patches")
 
-Errors = dict[int, str]  # By request id.
+Errors = dict[int, str]  # By request id. An empty one stands for `CutShort`.
 
 
 def fail(request: Any, error: Exception) -> None:
     """The request runs on to its next token: finishing it between chunks breaks the sampler."""
-    if not has_failed(request):
+    if isinstance(error, CutShort):
+        request.samplerkit_error = ""
+    elif not has_failed(request):
         request.samplerkit_error = message = f"{type(error).__name__}: {error}"
         logger.error("Request %s failed: %s", request.py_request_id, message, exc_info=error)
 
@@ -54,8 +57,9 @@ def finish(executor: Any, errors: Errors) -> Errors:
     finished = {}
     for request in executor.active_requests:
         if request.py_request_id in errors and not request.is_finished:
-            request.finish_by_reason(FinishReason.CANCELLED)
-            finished[request.py_request_id] = errors[request.py_request_id]
+            error = errors[request.py_request_id]
+            request.finish_by_reason(FinishReason.CANCELLED if error else FinishReason.LENGTH)
+            finished |= {request.py_request_id: error} if error else {}
     return finished
 
 

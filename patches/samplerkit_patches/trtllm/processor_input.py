@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 
+class CutShort(Exception):
+    """Raised by a processor: end this request after this token, with the reason `length`."""
+
+
 @dataclass(frozen=True)
 class Step:
     prompt_length: int

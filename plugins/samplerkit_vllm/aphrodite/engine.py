@@ -33,6 +33,10 @@ class Aphrodite(Engine):
             return f"this version's Model Runner V2; {_USE_V1}"
         return super().mode_without_chains(config)
 
+    def mode_without_guard(self, request: Any) -> str | None:
+        known = "banned_strings" in self.module("sampling_params").SamplingParams.__struct_fields__
+        return "banned_strings" if known and getattr(request, "banned_strings", None) else None
+
     def hands_over_own_fields(self) -> bool:
         return is_applied(PATCH.name) and not self.platform_says("is_metal")
 

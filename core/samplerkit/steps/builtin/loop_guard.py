@@ -68,6 +68,9 @@ def _table(
     closing: tuple[int, ...] = ()
     if starts and ends and tokens.vocabulary is not None:
         closing = (*tokens.vocabulary.encode_mid_line(text), *ends)
+    # A tokenizer may have tokens that its model lacks, and an engine would look those up.
+    if max(closing, default=0) >= tokens.vocab_size:
+        raise SettingsError("loop_message or thinking_end has a token that the model lacks")
     # A closing with an end id in it would only end the request.
     if not closing or set(closing) & set(end_ids):
         starts = ends = closing = ()
