@@ -4,6 +4,10 @@ import difflib
 import reprlib
 from collections.abc import Iterable
 
+# At its usual depth of six, reprlib shows up to 46,656 items.
+_SHALLOW = reprlib.Repr()
+_SHALLOW.maxlevel = 2
+
 
 class SettingsError(ValueError):
     """Settings that cannot be used. The message names the field or the file."""
@@ -20,9 +24,13 @@ class SettingsWarning(UserWarning):
 def shown(value: object) -> str:
     """A short, printable form of what a user sent."""
     try:
-        return reprlib.repr(value)
+        return shortened(_SHALLOW.repr(value), 200)
     except ValueError:
         return "a huge number"
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def unknown_name(name: str, known: Iterable[str], kind: str = "setting") -> str:

@@ -77,6 +77,7 @@ class Settings(_BuiltinFields):
         """Read a JSON, YAML or TOML preset, or a shipped one by its name."""
         preset = read_preset(path)
         preset.warn()
+        preset.warn_of_server_parts()
         return from_checked(preset.values)
 
     def __reduce__(self) -> tuple[Any, ...]:

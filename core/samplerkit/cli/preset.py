@@ -2,13 +2,23 @@
 
 import json
 import sys
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from samplerkit.printable import printable
+
+if TYPE_CHECKING:
+    from samplerkit.config.presets import Preset
+
+_FORMAT_HELP = (
+    "Whose file it is: samplerkit, kobold, sillytavern, tabbyapi, text-generation-webui or "
+    "transformers. Without this, its fields decide."
+)
 
 
 def preset(
@@ -17,42 +27,72 @@ def preset(
         typer.Argument(help="A JSON, YAML or TOML file, or a shipped preset. Omit to list those."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the canonical settings.")] = False,
+    format: Annotated[str | None, typer.Option("--format", help=_FORMAT_HELP)] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if anything in it has no effect.")
+    ] = False,
 ) -> None:
-    """Show a preset's active steps in running order, and what was not understood."""
+    """Show a preset's format, its active steps in running order, and what has no effect."""
     from samplerkit.config.presets import SHIPPED, read_preset
     from samplerkit.settings import from_checked
-    from samplerkit.steps import active_steps
 
     if file is None:
-        if as_json:
-            raise typer.BadParameter("--json needs a FILE")
+        if as_json or strict or format is not None:
+            raise typer.BadParameter("--json, --format and --strict need a FILE")
         headings = (path.read_text("utf-8").partition("\n")[0] for path in SHIPPED.values())
         _print_rows([(name, line[2:]) for name, line in zip(SHIPPED, headings, strict=True)])
         return
 
-    loaded = read_preset(file)
-    settings = from_checked(loaded.values)
-    values = settings.model_dump(mode="json")
-
-    def listed(names: Iterable[str]) -> str:
-        return "  ".join(f"{name}={json.dumps(values[name], ensure_ascii=False)}" for name in names)
-
+    loaded = read_preset(file, format)
+    # Beside JSON, the rest must stay out of a redirected file.
+    aside = sys.stderr if as_json else sys.stdout
+    print(f"Format: {loaded.format}{'' if format else ' (assumed)'}", file=aside)
     if as_json:
-        print(json.dumps(values, indent=2))
+        print(json.dumps(from_checked(loaded.values).model_dump(mode="json"), indent=2))
     else:
-        rows = [
-            (f"{number}. {step.name}", listed([f for f in step.fields if _is_shown(f, values)]))
-            for number, step in enumerate(active_steps(settings), 1)
-        ]
-        changed = settings.model_dump(exclude_defaults=True)
-        if others := [name for name in ("min_keep", "ignore_prompt", "seed") if name in changed]:
-            rows.append(("with", listed(others)))
-        _print_rows(rows or [("No step is active.", "")])
-    notes = {"Samplers that samplerkit lacks": loaded.lacking, "Not understood": loaded.unknown}
-    for heading, names in notes.items():
-        if names:
-            text = ", ".join(repr(name)[1:-1] for name in names)
-            print(f"{heading}: {text}", file=sys.stderr if as_json else sys.stdout)
+        _print_steps(loaded.values)
+    for line in _remarks(loaded):
+        print(printable(line), file=aside)
+    if strict and not loaded.is_fully_used:
+        raise typer.Exit(1)
+
+
+def _print_steps(checked: dict[str, Any]) -> None:
+    from samplerkit.settings import from_checked
+    from samplerkit.steps import active_steps
+
+    settings = from_checked(checked)
+    values = settings.model_dump(mode="json")
+    rows = []
+    for number, step in enumerate(active_steps(settings), 1):
+        fields = [name for name in step.fields if _is_shown(name, values)]
+        rows.append((f"{number}. {step.name}", _assignments(values, fields)))
+    changed = settings.model_dump(exclude_defaults=True)
+    if others := [name for name in ("min_keep", "ignore_prompt", "seed") if name in changed]:
+        rows.append(("with", _assignments(values, others)))
+    _print_rows(rows or [("No step is active.", "")])
+
+
+def _remarks(loaded: "Preset") -> Iterator[str]:
+    from samplerkit.config.presets import listed
+
+    if loaded.extends:
+        yield f"Extends: {', '.join(path.name for path in loaded.extends)}"
+    if loaded.force:
+        yield f"Forced, on a server only: {', '.join(loaded.force)}"
+    if loaded.bans:
+        yield f"Bans, on a server only: {_assignments(loaded.bans, loaded.bans)}"
+    yield from (f"Note: {note}" for note in loaded.notes)
+    for text in listed(loaded.ineffective, "\n").splitlines():
+        yield f"Without effect: {text}"
+    if loaded.lacking:
+        yield f"Samplers that samplerkit lacks: {listed(loaded.lacking)}"
+    if loaded.unknown:
+        yield f"Not understood: {listed(loaded.unknown)}"
+
+
+def _assignments(values: Mapping[str, object], names: Iterable[str]) -> str:
+    return "  ".join(f"{name}={json.dumps(values[name], ensure_ascii=False)}" for name in names)
 
 
 def _is_shown(name: str, values: dict[str, object]) -> bool:

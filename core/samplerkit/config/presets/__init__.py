@@ -1,115 +1,128 @@
 """Preset files: other programs' and the ones that ship in this folder."""
 
-import json
 import os
-import sys
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from samplerkit.config.fields import Layer
-from samplerkit.config.reading import merge, read
-from samplerkit.errors import SettingsError, SettingsWarning
+from samplerkit.config.presets.draft import Draft
+from samplerkit.config.presets.files import SHIPPED, find_preset, read_file
+from samplerkit.config.presets.formats import FORMATS, format_named, read_as
+from samplerkit.config.reading import merge
+from samplerkit.errors import SettingsError, SettingsWarning, shortened, shown
+from samplerkit.printable import printable
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+__all__ = ["FORMATS", "SHIPPED", "Preset", "listed", "read_file", "read_preset"]
 
-MAX_BYTES = 1_000_000
-SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
-
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    ".json": json.loads,
-    ".toml": tomllib.loads,
-    ".yaml": yaml.safe_load,
-    ".yml": yaml.safe_load,
-}
-_GENERATION_CONFIG_KEYS = {"transformers_version", "_from_model_config", "eos_token_id"}
+MAX_FILES = 16
+_MOST_LISTED = 40
 
 
 @dataclass(frozen=True)
 class Preset:
     path: Path
+    format: str
+    # The presets that it extends, the nearest first.
+    extends: tuple[Path, ...]
     # As the file has them, to go under other layers; and what they add up to by themselves.
     layer: Layer
     values: Layer
-    unknown: list[str]
-    lacking: list[str]
-    format: str
     # The part of the layer that holds whatever a request says.
     force: Layer
     # The request fields `custom_token_bans` and `ban_eos_token`, where they are on.
     bans: dict[str, Any]
+    # What has no effect: the names that we don't know, the samplers that we lack, and all else,
+    # with its reason.
+    unknown: list[str]
+    lacking: list[str]
+    ineffective: list[str]
+    # How the file was read, where its author may expect something else. These are not faults.
+    notes: list[str]
+
+    @property
+    def is_fully_used(self) -> bool:
+        return not (self.unknown or self.lacking or self.ineffective)
 
     def warn(self) -> None:
-        if names := ", ".join(map(repr, self.lacking + self.unknown)):
-            message = f"{self.path}: not understood, so without effect: {names}"
-            warnings.warn(message, SettingsWarning, stacklevel=3)
+        if names := [f"'{name}'" for name in self.lacking + self.unknown]:
+            self._warn(f"not understood, so without effect: {listed(names)}")
+        if self.ineffective:
+            self._warn(f"without effect: {listed(self.ineffective, '; ')}")
 
+    def warn_of_server_parts(self) -> None:
+        """For a caller that takes the settings alone."""
+        if parts := [*self.bans, *(["force"] if self.force else [])]:
+            self._warn(f"without effect, as only a server applies them: {listed(parts)}")
 
-def read_file(name: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
-    """The mapping that a file or a shipped preset holds."""
-    path = SHIPPED.get(os.fspath(name).lower(), Path(name))
-    try:
-        return path, _fields(path)
-    except SettingsError as error:
-        raise SettingsError(f"{path}: {error}") from None
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"{self.path}: {message}", SettingsWarning, stacklevel=4)
 
 
 def read_preset(name: str | os.PathLike[str], format: str | None = None) -> Preset:
+    """`format` is one of `FORMATS`. Without it, the file's own fields decide."""
+    return _read(name, None if format is None else format_named(format), ())
+
+
+def listed(texts: list[str], separator: str = ", ") -> str:
+    """For a message, whatever a file has put into them."""
+    shown_texts = [printable(shortened(text, 200)) for text in texts[:_MOST_LISTED]]
+    if len(texts) > _MOST_LISTED:
+        shown_texts.append(f"and {len(texts) - _MOST_LISTED} more")
+    return separator.join(shown_texts)
+
+
+def _read(name: str | os.PathLike[str], format: str | None, heirs: tuple[Path, ...]) -> Preset:
+    """`heirs` are the files that have led here by extending one another."""
     path, fields = read_file(name)
+    draft = Draft(path, fields)
     try:
-        if path.name.lower() == "generation_config.json" or _GENERATION_CONFIG_KEYS & fields.keys():
-            _convert_cutoffs(fields)
-        reading = read(fields)
-        if not reading.layer:
-            raise SettingsError("has no sampler setting that samplerkit knows")
-        values = merge(reading.layer)
+        format = read_as(draft, format)
+        extends = _extend(draft, (*heirs, path.resolve()))
+        # Many a model's file has only token ids.
+        may_be_empty = format == "transformers" and not draft.unknown
+        if not (draft.layer or any(draft.bans.values()) or may_be_empty):
+            unused = listed(draft.lacking + draft.ineffective, "; ")
+            reason = "has no sampler setting that samplerkit knows"
+            raise SettingsError(f"{reason}. Without effect: {unused}" if unused else reason)
+        values = merge(draft.layer)
     except SettingsError as error:
         raise SettingsError(f"{path}: {error}") from None
-    format = format or "samplerkit"
-    return Preset(path, reading.layer, values, reading.unknown, reading.lacking, format, {}, {})
+    if ids := draft.bans.get("custom_token_bans"):
+        draft.bans["custom_token_bans"] = list(dict.fromkeys(ids))
+    return Preset(
+        path=path,
+        format=format,
+        extends=extends,
+        layer=draft.layer,
+        values=values,
+        force={name: value for name, value in values.items() if name in draft.forced},
+        bans={name: value for name, value in draft.bans.items() if value},
+        unknown=draft.unknown,
+        lacking=draft.lacking,
+        ineffective=draft.ineffective,
+        notes=draft.notes,
+    )
 
 
-def _fields(path: Path) -> dict[str, Any]:
-    parse = _PARSERS.get(path.suffix.lower())
-    if parse is None:
-        raise SettingsError(
-            f"should be a {', '.join(_PARSERS)} file, or one of the presets {', '.join(SHIPPED)}"
-        )
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise SettingsError(f"cannot be read: {getattr(error, 'strerror', error)}") from None
-    if len(content) > MAX_BYTES:
-        raise SettingsError("is larger than 1 MB")
-    try:
-        fields = parse(content.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise SettingsError(f"is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-    except Exception as error:
-        # Any type, since PyYAML lets those of its converters through.
-        raise SettingsError(f"is not valid {path.suffix[1:].upper()}: {error}") from None
-    if not isinstance(fields, dict):
-        raise SettingsError("should hold a mapping of setting names to values")
-    return fields
-
-
-def _convert_cutoffs(fields: dict[str, Any]) -> None:
-    """transformers gives these two as plain probabilities."""
-    for name, value in fields.items():
-        if (
-            isinstance(name, str)
-            and name.lower() in ("epsilon_cutoff", "eta_cutoff")
-            and value is not None
-        ):
-            try:
-                fields[name] = round(float(value) * 1e4, 10)
-            except (TypeError, ValueError, OverflowError):
-                raise SettingsError(f"{name} should be a number") from None
+def _extend(draft: Draft, lineage: tuple[Path, ...]) -> tuple[Path, ...]:
+    """Put the preset that the draft names under it. Returns the files that this has read."""
+    name = draft.get("preset")
+    if name in (None, ""):
+        return ()
+    path = find_preset(name.strip(), draft.path.parent) if isinstance(name, str) else None
+    if path is None:
+        draft.ineffective.append(f"preset {shown(name)}, which names no shipped preset or file")
+        return ()
+    if path.resolve() in lineage:
+        raise SettingsError(f"preset {shown(name)} closes a circle of presets")
+    if len(lineage) == MAX_FILES:
+        raise SettingsError(f"preset {shown(name)} makes a chain of more than {MAX_FILES} files")
+    base = _read(path, None, lineage)
+    draft.layer = merge(base.layer, draft.layer)
+    draft.forced |= base.force.keys()
+    draft.bans = base.bans | draft.bans
+    for kind in ("unknown", "lacking", "ineffective", "notes"):
+        getattr(draft, kind).extend(f"{text} (in {path.name})" for text in getattr(base, kind))
+    return (path, *base.extends)

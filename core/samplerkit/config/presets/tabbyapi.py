@@ -1,0 +1,70 @@
+"""TabbyAPI's sampler overrides, where each setting has an `override` and may have `force`."""
+
+from typing import Any
+
+from samplerkit.config.presets.draft import Draft
+from samplerkit.config.presets.request_fields import as_switch
+from samplerkit.config.reading import is_setting
+from samplerkit.config.reading import read as read_fields
+
+_NAMES = {
+    "temp_exponent": "dynatemp_exponent",
+    "cfg_scale": "guidance_scale",
+    "banned_tokens": "custom_token_bans",
+}
+_BANS = ("custom_token_bans", "ban_eos_token")
+_OFF_WHEN_EMPTY = ("token_healing", "allowed_tokens", "regex_pattern", "loop_detect_error")
+_BOUNDS = {"dynatemp_low", "dynatemp_high"}
+
+
+def recognises(draft: Draft) -> bool:
+    return any("override" in _parts(draft.get(name)) for name in draft.names)
+
+
+def read(draft: Draft) -> None:
+    forced = {}
+    for key, entry in draft.take_all().items():
+        name, parts = _NAMES.get(key, key), _parts(entry)
+        if not isinstance(entry, dict):
+            draft.put(name, entry)
+            continue
+        value = parts.pop("override", None)
+        force, additive = (_switch(draft, key, parts, part) for part in ("force", "additive"))
+        draft.unknown += [f"{key}.{part}" for part in parts]
+        # No breakers means its default ones.
+        if value is None or (not value and name in (*_OFF_WHEN_EMPTY, "dry_sequence_breakers")):
+            continue
+        draft.put(name, value)
+        if force and is_setting(name):
+            forced[name] = value
+        elif value and (additive or (force and name in _BANS)):
+            part = "force" if force else "additive"
+            draft.ineffective.append(f"{key}.{part}: a request's own value replaces this one")
+    draft.read_settings()
+    draft.forced = set(read_fields(forced).layer)
+
+    layer = draft.layer
+    if layer.get("adaptive_target") == 1:
+        layer["adaptive_target"] = 0.0
+    if layer.get("mirostat_mode"):
+        layer.setdefault("mirostat_tau", 1.5)
+        layer.setdefault("mirostat_eta", 0.3)
+    if _BOUNDS & layer.keys():
+        low, high = layer.setdefault("dynatemp_low", 1.0), layer.setdefault("dynatemp_high", 1.0)
+        if isinstance(low, float) and low >= high:
+            layer |= dict.fromkeys(_BOUNDS, 0.0)
+    if _BOUNDS & draft.forced:
+        draft.forced |= _BOUNDS
+
+
+def _parts(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        return {}
+    return {key.strip().lower(): value for key, value in entry.items() if isinstance(key, str)}
+
+
+def _switch(draft: Draft, key: str, parts: dict[str, Any], part: str) -> bool:
+    value = parts.pop(part, None)
+    if value is not None and as_switch(value) is None:
+        draft.ineffective.append(f"{key}.{part}, which should be true or false")
+    return bool(as_switch(value))
