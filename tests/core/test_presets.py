@@ -60,7 +60,9 @@ def test_a_generation_config_has_its_cutoffs_in_raw_units(tmp_path):
     ("name", "content", "cause"),
     [
         ("a.json", None, "cannot be read"),
-        ("a.json", b"", "not valid JSON"),
+        ("a.json", b"", "not valid JSON.*empty"),
+        ("a.json", b'```json\n{"top_k": 1}\n```', "line 1 .*near '```json"),
+        ("a.json", b'{"top_k": 1,}', "near .*1,}"),
         ("a.json", b"[" * 200_000, "not valid JSON"),
         ("a.json", b"[1]", "mapping"),
         ("a.json", b'{"max_tokens": 5, "colour": 1}', "no sampler setting"),
@@ -112,6 +114,14 @@ def test_each_shipped_preset_loads_and_says_when_to_use_it():
     assert list(SHIPPED) == ["agent", "chat", "creative", "no-loops", "precise"]
     assert listing.count(" For ") == len(SHIPPED)
     assert all(active_steps(Settings.load(name)) for name in SHIPPED)
+
+
+def test_the_command_on_a_terminal_that_has_only_ascii(tmp_path):
+    path = tmp_path / "story.json"
+    path.write_text(json.dumps(FRONT_END_PRESET))
+    result = CliRunner(charset="ascii").invoke(make_app(), ["preset", str(path)])
+    assert result.exit_code == 0
+    assert "[bold]\\xe9" in result.stdout
 
 
 def test_the_command_ends_with_one_line_on_a_bad_file(monkeypatch, capsys):

@@ -1,5 +1,6 @@
 """`samplerkit preset`: what a preset file means."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,6 +45,9 @@ def preset(
         return
 
     loaded = read_preset(file, format)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Beside JSON, the rest must stay out of a redirected file.
     aside = sys.stderr if as_json else sys.stdout
     print(f"Format: {loaded.format}{'' if format else ' (assumed)'}", file=aside)

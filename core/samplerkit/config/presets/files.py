@@ -72,6 +72,16 @@ def _mapping(path: Path) -> dict[str, Any]:
     return fields
 
 
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        # The parser's own message gives only a position. A stray comma lies before it.
+        near = text[max(error.pos - 12, 0) : error.pos + 12]
+        where = f"near {near!r}" if text.strip() else "as the file is empty"
+        raise ValueError(f"{error}, {where}") from None
+
+
 def _parse_toml(text: str) -> Any:
     # tomllib's time and memory grow with the square of a key's parts.
     if key := _LONG_KEY.search(text):
@@ -83,7 +93,7 @@ def _parse_toml(text: str) -> Any:
 class _BoundedLoader(yaml.SafeLoader):
     def construct_document(self, node: yaml.Node) -> Any:
         _check_expansion(node)
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 def _check_expansion(root: yaml.Node) -> None:
@@ -114,7 +124,7 @@ def _check_expansion(root: yaml.Node) -> None:
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    ".json": json.loads,
+    ".json": _parse_json,
     ".toml": _parse_toml,
     ".yaml": lambda text: yaml.load(text, _BoundedLoader),
     ".yml": lambda text: yaml.load(text, _BoundedLoader),
