@@ -48,6 +48,9 @@ class Engine:
     enable: str  # How a user turns the plugin on.
     tested: str  # What was run: the real engine or a stand-in, and which versions.
     faults: tuple[Fault, ...] = ()
+    # For a plugin that a server loads by itself: given the installed version, what keeps it from
+    # loading in this environment, or None.
+    obstacle: Callable[[str | None], str | None] | None = None
 
 
 @runtime_checkable

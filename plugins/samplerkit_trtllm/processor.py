@@ -88,7 +88,7 @@ class LogitsProcessor:
             raise request.chain.error
         # An end token would pass the reply off as complete, half a tool call too.
         history = request.histories(token_ids[0], [])[0]
-        may_end = len(history) + 1 - step.prompt_length >= self._template.min_tokens
+        may_end = len(history) - step.prompt_length >= self._template.min_tokens
         if may_end and request.chain.must_end(history):
             raise CutShort
 

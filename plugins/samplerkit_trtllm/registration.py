@@ -1,8 +1,18 @@
 """What `samplerkit doctor` and the patch machinery know of this plugin."""
 
 from samplerkit.hooks import Engine, Fault, hookimpl
-from samplerkit_patches import Patch
+from samplerkit_patches import Patch, PatchError
+from samplerkit_patches.environment import requested
+from samplerkit_patches.selection import select
 from samplerkit_trtllm import serve_patch
+
+
+def _obstacle(_: str | None) -> str | None:
+    try:
+        is_chosen = serve_patch.PATCH.name in select(requested())
+    except PatchError as error:
+        return f"SAMPLERKIT_PATCHES: {error}"
+    return None if is_chosen else "trtllm-serve needs SAMPLERKIT_PATCHES=trtllm. Programs do not."
 
 
 @hookimpl
@@ -32,6 +42,7 @@ def samplerkit_engines() -> list[Engine]:
                     cover="The plugin refuses the request. Other processors stay without effect.",
                 ),
             ),
+            obstacle=_obstacle,
         )
     ]
 

@@ -2,6 +2,8 @@
 
 __all__: list[str] = []
 
+SUPPORTED = ">=0.31.0rc0"
+
 
 def register() -> None:
     """vLLM's general plugin. It runs in every process of the engine."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from samplerkit import SettingsError
 from samplerkit.engine import NEUTRAL, Capabilities, Native, Vocabulary, within
 from samplerkit_patches.control import is_applied
+from samplerkit_vllm import SUPPORTED
 
 _CUTS = ("temperature", "min_p", "top_k", "top_p")
 _LIMITS = {
@@ -44,7 +45,7 @@ class Engine:
 
     @property
     def is_supported(self) -> bool:
-        return within(self.module("version").__version__, ">=0.31.0rc0")
+        return within(self.module("version").__version__, SUPPORTED)
 
     def capabilities(self, config: Any) -> Capabilities:
         """Without a configuration, what can be said of any such engine."""

@@ -43,7 +43,8 @@ class FrontEnd:
         self.vocabulary = Vocabulary.if_readable(processor.tokenizer) if generates else None
         self.eos_id = getattr(processor.tokenizer, "eos_token_id", None)
         ends = getattr(processor, "generation_config_fields", {}).get("eos_token_id")
-        self._end_ids = {self.eos_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        ends = [self.eos_id, *(ends if isinstance(ends, list) else [ends])]
+        self._end_ids = {end for end in ends if end is not None}
         self.serves_http = False
         logger = logging.getLogger(f"{engine.package}.samplerkit")
         try:

@@ -1,8 +1,24 @@
 """What `samplerkit doctor` says about vLLM and Aphrodite."""
 
+import os
+
 from samplerkit.hooks import Engine, Fault, hookimpl
 from samplerkit_patches import Patch
+from samplerkit_vllm import SUPPORTED
 from samplerkit_vllm.aphrodite import samplers_patch
+
+
+def _left_out(variable: str) -> str | None:
+    is_listed = "samplerkit" in os.environ.get(variable, "samplerkit").split(",")
+    return None if is_listed else f'{variable} is set and leaves out "samplerkit".'
+
+
+def _obstacle_in_vllm(version: str | None) -> str | None:
+    from samplerkit.engine import within
+
+    if not within(version, SUPPORTED):
+        return "It needs vLLM 0.31 or later."
+    return _left_out("VLLM_PLUGINS")
 
 
 @hookimpl
@@ -24,6 +40,7 @@ def samplerkit_engines() -> list[Engine]:
                 versions="<0.34",
             ),
         ),
+        obstacle=_obstacle_in_vllm,
     )
     aphrodite = Engine(
         name="aphrodite",
@@ -38,6 +55,7 @@ def samplerkit_engines() -> list[Engine]:
                 versions=">=0.24",
             ),
         ),
+        obstacle=lambda _: _left_out("APHRODITE_PLUGINS"),
     )
     return [vllm, aphrodite]
 

@@ -6,8 +6,10 @@ import random
 import threading
 
 import pytest
+from typer.testing import CliRunner
 
 from samplerkit import Chain, SettingsError
+from samplerkit.cli import make_app
 from samplerkit.engine import (
     NEUTRAL,
     Capabilities,
@@ -292,3 +294,34 @@ def test_the_tables_that_are_kept_are_bounded_in_bytes():
         Chain({"dry_multiplier": 1, "dry_breaker_ids": [2**22 - rng.randrange(1, 10**4)]})
     held = sum(getattr(table, "nbytes", 0) for table in cache.tables.values())
     assert cache.MOST_BYTES / 2 < held <= cache.MOST_BYTES
+
+
+def show(*arguments):
+    return CliRunner().invoke(make_app(), ["preset", *map(str, arguments)])
+
+
+def test_the_command_shows_a_policy_and_its_json_means_the_same(tmp_path):
+    example = ROOT / "examples/policy.yaml"
+    result = show(example, "--strict")
+    assert result.exit_code == 0
+    ocr = result.stdout.partition("Preset ocr:")[2]
+    assert "no_repeat_ngram_size=30" in ocr
+    assert "dry" not in ocr
+    assert "Limits: temperature=[0.0, 1.5]" in result.stdout
+    (copy := tmp_path / "copy.json").write_text(show(example, "--json").stdout)
+    for body in {}, TOOLS, {"preset": "rp", "dry_multiplier": 0}, {"preset": "ocr"}:
+        assert plan_for(copy, body).settings == plan_for(example, body).settings
+
+
+def test_strict_fails_a_policy_whose_preset_has_something_unused(tmp_path):
+    (tmp_path / "own.json").write_text('{"top_k": 3, "samplers": ["top_k", "nucleus"]}')
+    (policy := tmp_path / "policy.yaml").write_text("presets: {rp: own.json}")
+    assert [show(policy, *flag).exit_code for flag in ([], ["--strict"])] == [0, 1]
+    assert "nucleus" in show(policy).stderr
+
+
+def test_a_clients_unknown_step_is_reported_without_its_text():
+    with pytest.warns(SettingsWarning) as caught:
+        plan = plan_for({}, {"top_a": 0.1, "samplers": ["top_a", "nucleus"]})
+    assert b"ignored=samplers" in reports.header(plan)
+    assert "nucleus" not in str(caught[0].message)

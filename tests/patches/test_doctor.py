@@ -1,4 +1,5 @@
 import json
+from importlib import metadata
 
 import pytest
 
@@ -15,8 +16,8 @@ BROKEN = {
 }
 
 
-def report(site):
-    result = site.python(*DOCTOR, "--json")
+def report(site, **environment):
+    result = site.python(*DOCTOR, "--json", **environment)
     assert result.returncode == 0, result.stderr
     found = json.loads(result.stdout)
     return {engine["name"]: engine for engine in found["engines"]}, found["broken_entry_points"]
@@ -34,6 +35,8 @@ def test_a_third_partys_engine_and_patch_appear_without_an_import(site):
         "name": "myengine",
         "installed": True,
         "version": "1.4",
+        "active": None,
+        "obstacle": None,
         "enable": "It has patches only.",
         "tested": "The real engine, 1.4.",
         "faults": [
@@ -57,6 +60,35 @@ def test_faults_go_by_the_installed_version(site, version, has_image_crash):
     assert engine["version"] == version
     assert "exllamav2.dry" in applying(engine)
     assert ("exllamav2.image-ids" in applying(engine)) == has_image_crash
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "environment", "obstacle"),
+    [
+        ("vllm", "0.35.0", {}, None),
+        ("vllm", "0.35.0", {"VLLM_PLUGINS": "lora,samplerkit"}, None),
+        ("vllm", "0.35.0", {"VLLM_PLUGINS": "lora"}, "VLLM_PLUGINS"),
+        ("vllm", "0.30.0", {}, "0.31"),
+        ("trtllm", "1.2.0", {}, "SAMPLERKIT_PATCHES"),
+        ("trtllm", "1.2.0", {"SAMPLERKIT_PATCHES": "trtllm"}, None),
+    ],
+)
+def test_whether_a_servers_plugin_is_active(site, name, version, environment, obstacle):
+    module = {"trtllm": "tensorrt_llm"}.get(name, name)
+    site.install(module, version, {f"{module}/__init__.py": NEVER_IMPORT})
+    engines, _ = report(site, **environment)
+    assert engines[name]["active"] is (obstacle is None)
+    assert obstacle is None or obstacle in engines[name]["obstacle"]
+    installed = [engine["installed"] for engine in engines.values()]
+    assert installed == sorted(installed, reverse=True)
+
+
+def test_version(site):
+    result = site.python(*DOCTOR[:2], "--version")
+    assert (result.returncode, result.stdout) == (
+        0,
+        f"samplerkit {metadata.version('samplerkit')}\n",
+    )
 
 
 def test_a_vendored_copy_is_installed_and_a_bare_folder_is_not(site):

@@ -23,7 +23,7 @@ def test_a_loop_ends_as_length_and_its_neighbour_goes_on(trtllm, overlap):
     looping = llm.generate_async([5], params)
     assert tokens(llm.generate([6], trtllm.SamplingParams(max_tokens=40))) == [6] * 40
     (reply,) = looping.result().outputs
-    assert (reply.token_ids, reply.finish_reason) == ([5] * 33, "length")
+    assert (reply.token_ids, reply.finish_reason) == ([5] * 32, "length")
     assert params.logits_processor.looped([5], reply.token_ids)
     assert len(tokens(llm.generate([5], params_for(llm, min_tokens=40)))) == 40
 
@@ -59,7 +59,7 @@ def reply_of(response):
 
 def test_a_servers_default_guard(serve):
     post = serve(echo, GUARD)
-    assert len(reply_of(post(max_tokens=50, temperature=0))) == 33
+    assert len(reply_of(post(max_tokens=50, temperature=0))) == 32
     assert len(reply_of(post(max_tokens=50, temperature=0, ignore_eos=True))) == 50
 
 

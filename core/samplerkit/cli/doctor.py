@@ -40,8 +40,9 @@ def _report() -> dict[str, Any]:
                 enable="It has patches only.",
                 tested="Not stated.",
             )
+    described = [_describe(engines[name], patches) for name in sorted(engines)]
     return {
-        "engines": [_describe(engines[name], patches) for name in sorted(engines)],
+        "engines": sorted(described, key=lambda engine: not engine["installed"]),
         "broken_entry_points": dict(hooks.problems),
     }
 
@@ -67,10 +68,14 @@ def _describe(engine: hooks.Engine, patches: list[hooks.PatchInfo]) -> dict[str,
         for fault in engine.faults
     ]
     faults: list[dict[str, Any]] = [*patched, *others]
+    obstacle = engine.obstacle(found) if installed and engine.obstacle else None
     return {
         "name": engine.name,
         "installed": installed,
         "version": found,
+        # None for a plugin that runs only where a program calls it.
+        "active": installed and (engine.obstacle and obstacle is None),
+        "obstacle": obstacle,
         "enable": engine.enable,
         "tested": engine.tested,
         "faults": [
@@ -102,11 +107,12 @@ def _show(report: dict[str, Any], console: Console) -> None:
         console.print(Padding(Text(text, style), (0, 0, 0, indent), expand=False))
 
     any_patch = False
-    for engine in sorted(report["engines"], key=lambda engine: not engine["installed"]):
+    for engine in report["engines"]:
         state = (engine["version"] or "version unknown") if engine["installed"] else "not installed"
         line(f"{engine['name']}: {state}", style="bold" if engine["installed"] else "")
         line(f"Tested: {engine['tested']}", 2)
         if engine["installed"]:
+            line(_activity(engine), 2, "red" if engine["obstacle"] else "")
             line(f"Enable: {engine['enable']}", 2)
             faults = [fault for fault in engine["faults"] if fault["applies"]]
             line("Known faults:" if faults else "No known faults.", 2)
@@ -119,8 +125,14 @@ def _show(report: dict[str, Any], console: Console) -> None:
         line(f"Broken entry point {name}: {reason}", style="red")
     if any_patch:
         line("To apply the patches, set SAMPLERKIT_PATCHES=all or import samplerkit_patches.auto.")
-        line("Each checks the engine's code first, and stands down if the fault is not there.")
+        line("Each checks the engine's code first, and is left out if it does not fit.")
         line("No running program or worker was asked. There, call samplerkit_patches.status().")
+
+
+def _activity(engine: dict[str, Any]) -> str:
+    if engine["active"] is None:
+        return "Plugin: active in a program that calls it."
+    return "Plugin: active." if engine["active"] else f"Plugin: not active. {engine['obstacle']}"
 
 
 def _cover(fault: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,9 +12,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from samplerkit.errors import SettingsWarning
 from samplerkit.printable import printable
 
 if TYPE_CHECKING:
+    from samplerkit.config.policy import Profile
     from samplerkit.config.presets import Preset
 
 _FORMAT_HELP = (
@@ -25,7 +28,7 @@ _FORMAT_HELP = (
 def preset(
     file: Annotated[
         str | None,
-        typer.Argument(help="A JSON, YAML or TOML file, or a shipped preset. Omit to list those."),
+        typer.Argument(help="A preset or policy file, or a shipped preset. Omit to list those."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the canonical settings.")] = False,
     format: Annotated[str | None, typer.Option("--format", help=_FORMAT_HELP)] = None,
@@ -33,8 +36,9 @@ def preset(
         bool, typer.Option("--strict", help="Exit with 1 if anything in it has no effect.")
     ] = False,
 ) -> None:
-    """Show a preset's format, its active steps in running order, and what has no effect."""
-    from samplerkit.config.presets import SHIPPED, read_preset
+    """Show a preset's or policy's active steps in running order, and what has no effect."""
+    from samplerkit.config.policy_file import is_policy
+    from samplerkit.config.presets import SHIPPED, read_file, read_preset
     from samplerkit.settings import from_checked
 
     if file is None:
@@ -44,10 +48,15 @@ def preset(
         _print_rows([(name, line[2:]) for name, line in zip(SHIPPED, headings, strict=True)])
         return
 
-    loaded = read_preset(file, format)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file may hold letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if format is None and is_policy(read_file(file)[1]):
+        if not _show_policy(file, as_json) and strict:
+            raise typer.Exit(1)
+        return
+
+    loaded = read_preset(file, format)
     # Beside JSON, the rest must stay out of a redirected file.
     aside = sys.stderr if as_json else sys.stdout
     print(f"Format: {loaded.format}{'' if format else ' (assumed)'}", file=aside)
@@ -59,6 +68,45 @@ def preset(
         print(printable(line), file=aside)
     if strict and not loaded.is_fully_used:
         raise typer.Exit(1)
+
+
+def _show_policy(file: str, as_json: bool) -> bool:
+    """Returns whether everything in it has an effect."""
+    from samplerkit.config.policy_file import load_policy
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SettingsWarning)
+        policy = load_policy(file)
+    if as_json:
+        presets = {name: _fields(profile) for name, profile in policy.presets.items()}
+        whole = _fields(policy.top) | {"for_tools": _fields(policy.for_tools), "presets": presets}
+        print(json.dumps(whole, indent=2))
+    else:
+        print("Format: policy")
+        _print_profile("Defaults", policy.top)
+        _print_profile("For tools", policy.for_tools)
+        for name, profile in policy.presets.items():
+            _print_profile(f"Preset {name}", profile)
+    unused = [str(it.message) for it in caught if it.category is SettingsWarning]
+    for message in dict.fromkeys(unused):
+        print(printable(f"warning: {message}"), file=sys.stderr)
+    return not unused
+
+
+def _fields(profile: "Profile") -> dict[str, Any]:
+    """As a policy file would have them, with nothing left to extend."""
+    return {**profile.values, **profile.bans, "force": profile.force, "limits": profile.limits}
+
+
+def _print_profile(title: str, profile: "Profile") -> None:
+    print(f"\n{printable(title)}:")
+    settings = profile.settings
+    _print_steps(settings)
+    others = {name: value for name, value in profile.values.items() if name not in settings}
+    parts = {"Also": others | dict(profile.bans), "Forced": profile.force, "Limits": profile.limits}
+    for heading, values in parts.items():
+        if values:
+            print(printable(f"{heading}: {_assignments(values, values)}"))
 
 
 def _print_steps(checked: dict[str, Any]) -> None:

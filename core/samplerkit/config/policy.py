@@ -10,6 +10,7 @@ from typing import Any
 
 from samplerkit.config.fields import Layer
 from samplerkit.config.presets import SHIPPED, Preset, read_preset
+from samplerkit.config.reading import merge
 from samplerkit.errors import SettingsError, shown, unknown_name
 
 # The engine's own limits on a reply's length. A policy treats them as it does settings.
@@ -26,6 +27,10 @@ class Profile:
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     # `custom_token_bans` and `ban_eos_token`, as in a request.
     bans: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Layer:
+        return merge({name: value for name, value in self.values.items() if name not in BUDGETS})
 
     @staticmethod
     def of(preset: Preset) -> Profile:
@@ -53,7 +58,7 @@ class Policy:
 
     def choose(self, model: str | None, wanted: object, must_copy: bool) -> Choice:
         """`wanted` is the request's "preset". One that names nothing here is left out."""
-        served = [self.presets[model]] if model in self.presets else []
+        served = [self.presets[model]] if model and model in self.presets else []
         name, named = (model, served) if served else (None, [])
         if isinstance(wanted, str) and (picked := self._named(wanted)):
             name, named = picked[0], [picked[1]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ from samplerkit.config.foreign_fields import LACKING
 from samplerkit.config.policy import BUDGETS, Policy, Profile
 from samplerkit.config.presets import SHIPPED, read_file, read_preset
 from samplerkit.config.reading import is_setting, merge, overlay, read, setting_named
-from samplerkit.errors import SettingsError, shown, unknown_name
+from samplerkit.errors import SettingsError, SettingsWarning, shown, unknown_name
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -52,8 +53,11 @@ def load_policy(config: Config, strict: bool = False) -> Policy:
 
 def load_defaults(config: Config) -> Layer:
     """The settings that a request gets if it says nothing."""
-    values = load_policy(config).top.values
-    return merge({name: value for name, value in values.items() if name not in BUDGETS})
+    top = load_policy(config).top
+    if parts := [*top.bans, *(["force"] if top.force else [])]:
+        message = f"without effect, as only a server applies them: {', '.join(parts)}"
+        warnings.warn(message, SettingsWarning, stacklevel=2)
+    return top.settings
 
 
 class _Reader:
@@ -110,7 +114,7 @@ class _Reader:
             raise SettingsError(unknown_name(text, [*self._entries, *SHIPPED], "preset"))
         preset = read_preset(text if text.lower() in SHIPPED else self._folder / text)
         preset.warn()
-        self._files.append(preset.path)
+        self._files += [preset.path, *preset.extends]
         return Profile.of(preset)
 
     def _values(self, fields: dict[str, Any], other_keys: Any) -> Layer:

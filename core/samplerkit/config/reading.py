@@ -146,8 +146,8 @@ def _checked(name: str, key: str, value: Any, reading: Reading) -> Any:
         value = [step for step in names if steps_named(step) is not None]
         if names and not value:
             raise SettingsError(f"{key} names no step that samplerkit knows; got {shown(names)}")
-        if len(value) < len(names):
-            reading.lacking.append(f"a step in {key}")
+        if others := [step for step in names if steps_named(step) is None]:
+            reading.lacking.append(f"a step in {key} ({shown(others)})")
     return check(name, value, key)
 
 

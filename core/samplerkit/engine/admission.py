@@ -59,8 +59,8 @@ def admit(
     bans, lifted = _bans(choice, raw, capabilities, request)
 
     ignored = [
-        *sent.lacking,
-        *extra.lacking,
+        # What stands in brackets is the client's text, which belongs in no header or log.
+        *(name.partition(" (")[0] for name in (*sent.lacking, *extra.lacking)),
         *unused_fields(raw),
         *lifted,
         *["loop_guard"] * unguarded,

@@ -71,9 +71,9 @@ class Server:
 
         def work() -> Plan:
             plan = admit(fields, self.policy(), capabilities, request)
-            # Without any, the guard would be refused before the request's own have been seen.
             if plan.chain is not None:
-                plan.start(end_ids=end_ids or [-1])
+                # A guard is refused without any, and the request's own may not have been seen yet.
+                plan.start(end_ids=end_ids or [-1] * bool(plan.chain.loop_guard))
             return plan
 
         is_light = _size(fields) + _size(request.extra) <= _LIGHT

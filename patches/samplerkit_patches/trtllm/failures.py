@@ -54,7 +54,7 @@ def finish(executor: Any, errors: Errors) -> Errors:
     """Returns the errors of the requests that had not ended already."""
     from tensorrt_llm.bindings.executor import FinishReason
 
-    finished = {}
+    finished: Errors = {}
     for request in executor.active_requests:
         if request.py_request_id in errors and not request.is_finished:
             error = errors[request.py_request_id]

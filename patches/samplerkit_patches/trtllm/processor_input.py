@@ -9,7 +9,7 @@ from typing import Any
 
 
 class CutShort(Exception):
-    """Raised by a processor: end this request after this token, with the reason `length`."""
+    """Raised by a processor: end this request before this step's token, as `length`."""
 
 
 @dataclass(frozen=True)
