@@ -63,9 +63,14 @@ class FrontEnd:
         body = current.body if current and ("Anthropic" in route or "Cohere" in route) else {}
         dropped = {name: body[name] for name in body.keys() - request.model_fields_set}
         defaults = getattr(handler, "default_sampling_params", None)
-        arguments = read_http(self.engine, self.capabilities(request), request, defaults, dropped)
+        engine = self.capabilities(request)
+        fields, engine, facts = read_http(self.engine, engine, request, defaults, dropped)
+        if current and "prompt" in current.body and current.body.get("max_tokens") is None:
+            # The engine has filled in 16, as if it had been sent.
+            budgets = {name: it for name, it in facts.budgets.items() if name != "max_tokens"}
+            facts = replace(facts, budgets=budgets)
         ends = {*self._end_ids, *(getattr(request, "stop_token_ids", None) or ())}
-        plan = await self.server.admit(*arguments, end_ids=ends)
+        plan = await self.server.admit(fields, engine, facts, end_ids=ends)
         return Admitted(plan, any(name in route for name in LACKING_REPETITION), "Render" in route)
 
     def admit(self, params: Any, has_embeddings: bool) -> Admitted:

@@ -68,7 +68,8 @@ def test_beam_search_is_refused_with_these_fields(server):
 def test_a_reply_that_the_guard_cuts_within_a_tool_call_does_not_say_tool_calls(server):
     text = {"type": "string", "pattern": "^(ab ){99}$"}
     schema = {"type": "object", "properties": {"text": text}, "required": ["text"]}
-    tools = [{"type": "function", "function": {"name": "say", "parameters": schema}}]
+    function = {"name": "say", "strict": True, "parameters": schema}
+    tools = [{"type": "function", "function": function}]
     fields = {"tools": tools, "tool_choice": "required", "max_tokens": 120, "stream": True}
     lines = chat(server, loop_guard=True, loop_tokens=16, **fields).text.split("data: ")
     choices = [json.loads(line)["choices"][0] for line in lines if line.startswith("{")]

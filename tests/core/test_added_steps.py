@@ -57,6 +57,7 @@ def test_a_threshold_cut_runs_in_its_place_on_every_path(run):
         assert_same(run_row(run, first, [4, 2, 0]), [2, MASKED, MASKED])
 
 
+@pytest.mark.triton
 def test_a_threshold_cut_is_fused_and_a_plain_step_leaves_the_others_fused():
     with registered(MaxGap()), registered(NoEcho()), registered(step_of(lambda rows: rows.logits)):
         popular = {"dry_multiplier": 1, "min_p": 0.1, "xtc_probability": 0.5, "max_gap": 3}
@@ -78,6 +79,7 @@ def test_a_history_step_without_a_kernel(run):
     assert_same(result, [[0, -2, 0], [0, 0, 0], [0, 0, -1], [0, 0, 0]])
 
 
+@pytest.mark.triton
 def test_and_in_an_engines_slots():
     with registered(NoEcho()):
         step = in_slots([Chain({"no_echo": 2}), None], [[0, 1], [0, 2]], [0, 0, 0])
@@ -148,6 +150,7 @@ def test_a_later_exception_is_logged_and_ends_only_that_request(run, caplog):
     assert caplog.text.count("samplerkit ends a request") == 1
 
 
+@pytest.mark.triton
 def test_and_in_an_engines_slots_it_is_not_run_again(caplog):
     with registered(FailsAt()):
         chains = [Chain({"fails_at": 9}), Chain({"fails_at": 2})]

@@ -80,6 +80,7 @@ def test_a_case_has_its_programs_values(case_file, name, format):
         ("hf-top-k", 0, ["transformers (assumed)", "top_k=50"]),
         ("hf-empty", 0, ["top_k=50"]),
         ("samplers-omitted", 0, ["leaves them out: top_k, top_p"]),
+        ("samplers-unknown-name", 1, ["nucleus"]),
         ("macro-breaker", 1, ["macro", "{{char}}"]),
     ],
 )

@@ -93,7 +93,7 @@ def test_the_wheel_without_and_with_the_extra(wheel, tmp_path):
     assert "exllamav2.dry" in hooked.stderr
 
     assert_the_demo_runs(install(tmp_path, f"{wheel}[transformers]"), tmp_path)
-    doctor, _, explain = blocks("README.md", "sh")[3].splitlines()
+    doctor, _, explain = blocks("README.md", "sh")[-1].splitlines()
     for line, expected in [(doctor, "transformers"), (explain, "min_p")]:
         program, *arguments = shlex.split(line, comments=True)
         assert expected in succeed(programs / program, *arguments, cwd=tmp_path)

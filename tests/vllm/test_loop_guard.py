@@ -24,6 +24,7 @@ def server():
         },
         chat_template=TEMPLATE,
         enable_auto_tool_choice=True,
+        enable_scale_out=True,
         tool_call_parser="hermes",
     ) as url:
         yield url
@@ -96,7 +97,7 @@ def test_half_a_tool_call_is_not_delivered_as_a_whole_one(server):
         "type": "object",
         "properties": {"text": {"type": "string", "pattern": "^(ab ){99}$"}},
     }
-    function = {"name": "say", "parameters": schema | {"required": ["text"]}}
+    function = {"name": "say", "strict": True, "parameters": schema | {"required": ["text"]}}
     fields = {"tools": [{"type": "function", "function": function}], "max_tokens": 120}
     chunks = events(chat(server, tool_choice="required", stream=True, **fields))
     assert any(chunk["choices"][0]["delta"].get("tool_calls") for chunk in chunks)

@@ -56,15 +56,12 @@ def test_a_role_players_zeros_do_not_cancel_what_is_forced(server, greedy):
     body = BODIES["aphrodite"] | sliders | {"dry_multiplier": 0, "repetition_penalty": 1}
     response = complete(server, **body)
     assert response.json()["choices"][0]["text"] == greedy(DRY) != greedy({})
-    said = "preset=rp; steps=loop_guard,dry,top_k,top_p,min_p,temperature; forced=dry_multiplier"
-    assert (
-        complete(server, **body | {"temperature": 1.2, "stream": True})
-        .headers["x-samplerkit"]
-        .startswith(said)
-    )
-    assert "temperature should be from 0 to 1.5" in refusal(
-        complete(server, **body | {"temperature": 1.6})
-    )
+    streamed = complete(server, **body | {"temperature": 1.2, "stream": True})
+    preset, steps, forced = streamed.headers["x-samplerkit"].split("; ")[:3]
+    assert (preset, steps) == ("preset=rp", "steps=loop_guard,dry,top_k,top_p,min_p,temperature")
+    assert forced == "forced=dry_allowed_length,dry_multiplier,dry_sequence_breakers"
+    too_hot = complete(server, **body | {"temperature": 1.6})
+    assert "temperature should be from 0 to 1.5" in refusal(too_hot)
 
 
 def test_an_agent_gets_its_temperature_and_may_copy(server, greedy, tokenizer):
@@ -77,16 +74,13 @@ def test_an_agent_gets_its_temperature_and_may_copy(server, greedy, tokenizer):
     choice = raw.parse().choices[0]
     assert choice.message.content == greedy({})
     # At temperature 0.2, top-p leaves one token.
-    assert [best.logprob > -1000 for best in choice.logprobs.content[0].top_logprobs] == [
-        True,
-        False,
-    ]
+    best, second = choice.logprobs.content[0].top_logprobs
+    assert second.logprob < -1000 < best.logprob
 
     tool = {"name": "f", "input_schema": {"type": "object"}}
     create = anthropic.Anthropic(base_url=server, api_key="none").messages.create
-    assert create(model="house", messages=ASK, max_tokens=3, tools=[tool]).content[
-        0
-    ].text == greedy({})
+    with_tools = create(model="house", messages=ASK, max_tokens=3, tools=[tool])
+    assert with_tools.content[0].text == greedy({})
     plain = create(model="house", messages=ASK, max_tokens=3, extra_body={"temperature": 0})
     assert plain.content[0].text == greedy(CHAT) != greedy({})
 
@@ -96,10 +90,11 @@ def test_an_ocr_pipeline_gets_its_ban_by_the_models_name_or_by_asking(server, gr
     expected = greedy({"no_repeat_ngram_size": 30, "ignore_prompt": True}, prompt, 31)
     by_name = client.completions.create(model="ocr", prompt=prompt, max_tokens=31)
     assert by_name.choices[0].text == expected != " a" * 31
-    asked = complete(server, model="house", preset="ocr", max_tokens=1)
-    assert (
-        asked.headers["x-samplerkit"] == "preset=ocr; steps=loop_guard,no_repeat_ngram,temperature"
-    )
+    asked = complete(server, model="house", vllm_xargs={"preset": "ocr"}, max_tokens=1)
+    said = "preset=ocr; steps=loop_guard,no_repeat_ngram,temperature"
+    assert asked.headers["x-samplerkit"] == said
+    shipped = complete(server, model="house", vllm_xargs={"preset": "creative"}, max_tokens=1)
+    assert shipped.status_code == 200
     assert "nearest is 'ocr'" in refusal(complete(server, model="house", preset="orc"))
 
 
