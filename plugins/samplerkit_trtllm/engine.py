@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from samplerkit.engine import Capabilities, Native, within
+from samplerkit.engine import Capabilities, Native, Request, within
 from samplerkit_patches.trtllm.executor import samples_in_forward
 
 BEAMS = "beam search (use_beam_search, num_beams)"
@@ -21,7 +21,7 @@ def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
     from tensorrt_llm import __version__ as version
 
     speculation = getattr(llm.args, "speculative_config", None)
-    beam_search = bool(fields.get("use_beam_search"))
+    beam_search = Request.of(fields).beams
     no_processor = beam_search or bool(_bypasses_processors(speculation))
     beams = beam_search and (fields.get("best_of") or fields.get("n") or 1) != 1
     return replace(

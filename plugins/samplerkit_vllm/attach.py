@@ -119,9 +119,12 @@ async def _admit_http(check_model: Any, handler: Any, args: Any, kwargs: Any) ->
         generates = any(
             hasattr(request, f"to_{it}") for it in ("sampling_params", "chat_completion_request")
         )
-        if generates and not getattr(request, "use_beam_search", False):
-            with front.engine.refusing():
+        beams = hasattr(request, "to_beam_search_params") and getattr(request, "use_beam_search", 0)
+        with front.engine.refusing():
+            if generates and not beams:
                 front_end.admitted.set(await front.admit_http(handler, request))
+            elif getattr(getattr(request, "sampling_params", None), "extra_args", None):
+                await front.admit_ahead(request.sampling_params)
     return error
 
 

@@ -20,6 +20,8 @@ fallible: WeakSet[Chain] = WeakSet()
 
 
 def refuse_reserved(fields: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if not isinstance(fields, Mapping | None):
+        raise SettingsError("the xargs of a request should be a mapping of names to values")
     for name in fields or ():
         if str(name).startswith("samplerkit_"):
             raise SettingsError(f"{name[:64]} is reserved")

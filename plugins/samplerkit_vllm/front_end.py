@@ -69,9 +69,16 @@ class FrontEnd:
             # The engine has filled in 16, as if it had been sent.
             budgets = {name: it for name, it in facts.budgets.items() if name != "max_tokens"}
             facts = replace(facts, budgets=budgets)
+        facts = replace(facts, most_tokens=getattr(handler, "override_max_tokens", None))
         ends = {*self._end_ids, *(getattr(request, "stop_token_ids", None) or ())}
         plan = await self.server.admit(fields, engine, facts, end_ids=ends)
         return Admitted(plan, any(name in route for name in LACKING_REPETITION), "Render" in route)
+
+    async def admit_ahead(self, params: Any) -> None:
+        """For a route whose client sends `SamplingParams`, which would be read on the loop."""
+        ends = {*self._end_ids, *(params.stop_token_ids or ())}
+        plan = await self.server.admit(*self._read(params, False), end_ids=ends)
+        vars(params)["samplerkit"] = Admitted(plan)
 
     def admit(self, params: Any, has_embeddings: bool) -> Admitted:
         self.engine.check_own_samplers(params, self.config)
@@ -86,6 +93,12 @@ class FrontEnd:
             plan = earlier.plan
             again = admit(plan.settings, {}, plan.capabilities, Request(has_embeddings=True))
             return earlier._replace(plan=replace(plan, engine=again.engine, chain=again.chain))
+        fields, engine, request = self._read(params, has_embeddings)
+        return Admitted(admit(fields, self.server.policy(), engine, request))
+
+    def _read(
+        self, params: Any, has_embeddings: bool
+    ) -> tuple[Mapping[str, Any], Capabilities, Request]:
         # A value at its default cannot be told from one that was not given.
         unset = {**NEUTRAL, **self.engine.own_fields, "seed": None}
         budgets = _changed(params, {"max_tokens": 16, "thinking_token_budget": None})
@@ -99,7 +112,7 @@ class FrontEnd:
             has_embeddings=has_embeddings,
         )
         fields = self.engine.translate(_changed(params, unset) | {"logit_bias": params.logit_bias})
-        return Admitted(admit(fields, self.server.policy(), self.capabilities(params), request))
+        return fields, self.capabilities(params), request
 
     def engines_share(self, params: Any, plan: Plan) -> Any:
         """A copy of the parameters, with only what the engine is to apply."""
@@ -142,8 +155,10 @@ def read_http(
     fields = _sent_fields(engine, request, [*sorted(declared), "logit_bias"], dropped)
     undeclared = {*NEUTRAL, "seed"} - (declared - (dropped or {}).keys())
     own_fields = {*capabilities.own_fields} - undeclared
+    # Other routes' fields are accepted too, but the engine does nothing with them.
+    heeded = request.model_fields_set & type(request).model_fields.keys()
     facts = Request.of(
-        {name: getattr(request, name, None) for name in request.model_fields_set},
+        {name: getattr(request, name, None) for name in heeded},
         extra=chains.refuse_reserved(getattr(request, engine.xargs, None)),
         model_defaults=defaults or {},
         takes_defaults="Trans" not in type(request).__name__,  # Transcription and translation.

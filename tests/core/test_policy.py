@@ -262,6 +262,9 @@ def test_a_changed_file_is_read_again_and_a_bad_edit_leaves_the_last_good_policy
     assert [top_k_after(text) for text in bad] == [22] * 3
     assert caplog.text.count("keeps its last good policy") == 3
     assert top_k_after('{"force": {"top_k": 4}}') == 4
+    assert top_k_after('{"force": {"top_k": 5}, "presets": {"a": "a.json"}}') == 4
+    (tmp_path / "a.json").write_text('{"min_p": 0.1}')
+    assert running.policy().top.force == {"top_k": 5}
 
 
 def test_large_settings_hold_up_neither_the_loop_nor_a_light_request(monkeypatch):
@@ -294,6 +297,37 @@ def test_the_tables_that_are_kept_are_bounded_in_bytes():
         Chain({"dry_multiplier": 1, "dry_breaker_ids": [2**22 - rng.randrange(1, 10**4)]})
     held = sum(getattr(table, "nbytes", 0) for table in cache.tables.values())
     assert cache.MOST_BYTES / 2 < held <= cache.MOST_BYTES
+
+
+def test_a_count_that_is_left_at_0_moves_to_the_far_end_of_its_limit():
+    policy = {"dry_multiplier": 1, "limits": {"top_k": [1, 99.5], "dry_range": [1, 1024]}}
+    settings = plan_for(policy, {}).settings
+    assert (settings.top_k, settings.dry_range) == (99, 1024)
+
+
+def test_what_a_picked_preset_forces_stays_within_the_stronger_limits():
+    presets = {"hot": {"force": {"temp": 3}}, "cool": {"limits": {"temp": [0, 0.5]}}}
+    policy = {"presets": presets, "limits": {"temp": [0, 2]}}
+    assert plan_for(policy, {"preset": "hot"}).settings.temperature == 2
+    assert plan_for(policy, {"preset": "hot", "model": "cool"}).settings.temperature == 0.5
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{"min_p": [2, 3]}, {"temperature": [-2, -1]}, {"max_tokens": [0, 0]}, {"top_k": [0.2, 0.8]}],
+)
+def test_a_limit_that_no_value_can_meet_stops_the_server(limits):
+    with pytest.raises(SettingsError, match=next(iter(limits))):
+        Server({"limits": limits}, lambda: ENGINE, LOG)
+
+
+def test_a_default_budget_does_not_lift_the_engines_cap():
+    plans = [plan_for({"max_tokens": 4096}, {}, most_tokens=cap) for cap in (256, 9999)]
+    assert [plan.budget("max_tokens", 9) for plan in plans] == [256, 4096]
+
+
+def test_beams_that_are_off_as_text_do_not_escape_the_policy():
+    assert plan_for({"force": {"top_k": 3}}, {"use_beam_search": "false"}).settings.top_k == 3
 
 
 def show(*arguments):

@@ -83,6 +83,7 @@ def test_who_is_guarded(server, tokenizer):
     ]
     tokens_in = {"token_ids": tokenizer.encode(LOOP)}
     tokens_in["sampling_params"] = {"temperature": 0, "max_tokens": 38}
+    tokens_in["sampling_params"]["extra_args"] = {"loop_tokens": 17}
     with ThreadPoolExecutor(4) as pool:
         raw = pool.submit(
             httpx.post, f"{server}/inference/v1/generate", json=tokens_in, timeout=200

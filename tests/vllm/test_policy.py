@@ -124,6 +124,15 @@ def test_every_route_is_the_same(server, greedy, route):
     assert send(**{length: 9000}).status_code == 400
 
 
+def test_another_routes_fields_do_not_get_around_the_policy(server):
+    body = {"model": "house", "prompt": "a", "max_tokens": 9000, "max_completion_tokens": 1}
+    assert "from 1 to 8192" in refusal(complete(server, **body))
+    body = {"model": "rp", "input": "a", "use_beam_search": True, "temperature": 2}
+    assert "from 0 to 1.5" in refusal(httpx.post(f"{server}/v1/responses", json=body))
+    body = {"model": "house", "messages": [ASK], "vllm_xargs": "x"}
+    assert "xargs" in refusal(httpx.post(f"{server}/v1/chat/completions/batch", json=body))
+
+
 def test_the_counters(server):
     def count():
         metrics = httpx.get(f"{server}/metrics").text

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, FiniteFloat, StrictInt, TypeAdapter, ValidationError
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from samplerkit.config.bans import BAN_FIELDS, read_bans
 from samplerkit.config.fields import Layer, every_setting
@@ -23,7 +24,7 @@ Config = str | os.PathLike[str] | Mapping[str, Any]
 
 POLICY_KEYS = ("presets", "for_tools", "force", "limits")
 _OF_A_PROFILE = ("preset", "force", "limits", *BUDGETS, *BAN_FIELDS)
-_BUDGET: TypeAdapter[int] = TypeAdapter(Annotated[StrictInt, Field(ge=0, lt=2**31)])
+_LEAST = {"max_tokens": 1, "thinking_token_budget": 0}
 _LIMIT = TypeAdapter(tuple[FiniteFloat, FiniteFloat])
 
 
@@ -129,11 +130,11 @@ class _Reader:
             if isinstance(value, SettingsError):
                 raise value
         for name, value in budgets.items():
-            try:
-                own.layer[name] = _BUDGET.validate_python(value)
-            except ValidationError:
-                if self._strict:
-                    raise SettingsError(f"{name} should be a count; got {shown(value)}") from None
+            if type(value) is int and _LEAST[name] <= value < 2**31:
+                own.layer[name] = value
+            elif self._strict:
+                raise SettingsError(f"{name} should be a count; got {shown(value)}")
+            else:
                 own.lacking.append(f"{name} {shown(value)}")
         own.warn()
         return own.layer
@@ -147,11 +148,14 @@ def _limits(fields: Any) -> dict[str, tuple[float, float]]:
         if (name := setting_named(key) or key) not in numbers:
             raise SettingsError(unknown_name(key, numbers, "number"))
         try:
-            low, high = limits[name] = _LIMIT.validate_python(bounds)
+            low, high = _LIMIT.validate_python(bounds)
         except ValidationError:
             low, high = 1, 0
-        if low > high:
+        if name in BUDGETS or type(every_setting()[name].default) is int:
+            low, high = math.ceil(low), math.floor(high)
+        if low > high or high < _LEAST.get(name, high):
             raise SettingsError(f"{key} should be [least, most]; got {shown(bounds)}")
+        limits[name] = low, high
     return limits
 
 

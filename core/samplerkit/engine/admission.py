@@ -51,6 +51,8 @@ def admit(
         under, overlay(sent.layer, extra.layer, _sent_budgets(choice, request)), choice.rules
     )
     budgets = {name: ruling.values.pop(name) for name in BUDGETS if name in ruling.values}
+    if request.most_tokens and "max_tokens" in budgets:
+        budgets["max_tokens"] = min(budgets["max_tokens"], request.most_tokens)
     unguarded = bool(capabilities.no_guard and ruling.values.get("loop_guard"))
     if unguarded and (sent.layer | extra.layer).get("loop_guard"):
         raise SettingsError(f"loop_guard cannot be used with {capabilities.no_guard}")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from samplerkit.config.presets.request_fields import as_switch
 from samplerkit.settings import Settings
 
 _BUDGET_FIELDS = {
@@ -25,6 +26,8 @@ class Request:
     # The `max_tokens` and `thinking_token_budget` that it has sent.
     budgets: Mapping[str, int] = field(default_factory=dict)
     calls_tools: bool = False
+    # The engine's own cap on `max_tokens`, which a policy does not lift.
+    most_tokens: int | None = None
     # Whether a schema or a grammar constrains it.
     has_grammar: bool = False
     # False on a route that a server's policy does not cover, but for the loop guard.
@@ -62,8 +65,8 @@ class Request:
             budgets=budgets,
             calls_tools=calls_tools,
             has_grammar=has_grammar,
-            beams=bool(body.get("use_beam_search")),
-            ignores_eos=bool(body.get("ignore_eos")),
+            beams=bool(as_switch(body.get("use_beam_search"))),
+            ignores_eos=bool(as_switch(body.get("ignore_eos"))),
             **facts,
         )
 

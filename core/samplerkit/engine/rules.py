@@ -1,9 +1,9 @@
 """A policy's `force` and `limits`, applied to one request's values."""
 
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from samplerkit.config.fields import Layer, default_values
+from samplerkit.config.fields import Layer, check, default_values
 from samplerkit.config.policy import BUDGETS, Profile
 from samplerkit.config.reading import merge, overlay
 from samplerkit.errors import SettingsError
@@ -32,21 +32,33 @@ def rule(defaults: Layer, sent: Layer, rules: tuple[Profile, ...]) -> Ruling:
     ]
 
     ceilings: dict[str, int] = {}
-    for name, (low, high) in (limit for profile in rules for limit in profile.limits.items()):
+    limits = ((at, *limit) for at, profile in enumerate(rules) for limit in profile.limits.items())
+    for at, name, (low, high) in limits:
+        # A limit gives way only to what is forced beside it, or by a stronger rule.
+        exempt = {name for profile in rules[at:] for name in profile.force}
         for covered in _covered(name, values):
             value = (default_values() | values).get(covered)
             if value is None:
                 ceilings[name] = min(int(high), ceilings.get(name, int(high)))
-            elif not low <= value <= high and covered not in force:
+            elif not low <= value <= high and covered not in exempt:
                 if covered in sent or (covered in _DYNAMIC_BOUNDS and sent.get("dynatemp_range")):
                     label = name if covered == name else f"a dynamic {name}"
                     raise SettingsError(
                         f"{label} should be from {low:g} to {high:g} on this server; got {value:g}"
                     )
                 # A limit must hold for a request that leaves the setting out, too.
-                values[covered] = type(value)(min(max(value, low), high))
+                values[covered] = _nearest(covered, value, low, high)
                 forced.append(covered)
     return Ruling(values, ceilings, tuple(dict.fromkeys(forced)))
+
+
+def _nearest(name: str, value: float, low: float, high: float) -> Any:
+    # As a count, 0 stands for no bound at all: top_k 1 would be the farthest from it.
+    is_unbounded = type(value) is int and value == 0
+    nearest = type(value)(high if is_unbounded else min(max(value, low), high))
+    if name not in BUDGETS and isinstance(error := check(name, nearest), SettingsError):
+        raise error
+    return nearest
 
 
 def _fixed_by(force: Layer) -> set[str]:

@@ -36,7 +36,7 @@ class Server:
         logger: logging.Logger,
     ) -> None:
         self._config, self._capabilities, self._logger = config, capabilities, logger
-        self._policy, self._lock = Policy(), threading.Lock()
+        self._policy, self._fault, self._lock = Policy(), "", threading.Lock()
         if config is not None:
             self._load(config)
         self._seen, self._looked = self._versions(), time.monotonic()
@@ -51,11 +51,15 @@ class Server:
         if is_due and self._config is not None and self._lock.acquire(blocking=False):
             try:
                 self._looked, versions = time.monotonic(), self._versions()
-                if versions != self._seen:
+                # A bad edit may be mended in a file that the last good policy does not name.
+                if versions != self._seen or self._fault:
                     self._seen = versions
                     self._load(self._config)
+                    self._fault = ""
             except SettingsError as error:
-                self._logger.error("samplerkit keeps its last good policy: %s", error)
+                if self._fault != str(error):
+                    self._logger.error("samplerkit keeps its last good policy: %s", error)
+                self._fault = str(error)
             finally:
                 self._lock.release()
         return self._policy

@@ -29,7 +29,7 @@ class Draft:
         self.replace_fields(fields)
 
     def replace_fields(self, fields: Mapping[str, Any]) -> None:
-        # A name may come in several spellings, whose values `read` compares.
+        # A setting may come under several names, whose values `read` compares.
         self._spellings: dict[str, dict[str, Any]] = {}
         for key, value in fields.items():
             name = key.strip().lower() if isinstance(key, str) else shown(key)
