@@ -184,5 +184,5 @@ def test_the_manuals_example_holds():
 def test_most_recorded_runaways_are_caught():
     with gzip.open(ROOT / "benchmarks/loop_guard/smollm2_replies.jsonl.gz") as file:
         runaways = [reply["ids"] for reply in map(json.loads, file) if reply["ran_away"]]
-    assert len(runaways) >= 50
-    assert sum(find_loop(ids) is not None for ids in runaways) >= 0.85 * len(runaways)
+    # The figure in the manual.
+    assert (sum(find_loop(ids) is not None for ids in runaways), len(runaways)) == (58, 69)
