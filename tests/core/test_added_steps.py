@@ -245,7 +245,7 @@ def test_the_example_is_short_and_works_once_installed(tmp_path):
         sys.argv = ["samplerkit", "preset", {str(preset)!r}]
         main()
     """
-    kept, listed = python(install_example(tmp_path / "site"), code)[0].splitlines()
+    kept, _, listed = python(install_example(tmp_path / "site"), code)[0].splitlines()
     # The sum of p squared is 0.325.
     assert json.loads(kept.lower()) == [[True, True, False, False]]
     assert listed.split() == ["1.", "p_less", "p_less=true"]
