@@ -10,6 +10,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import nox
@@ -25,6 +27,7 @@ ENVIRONMENTS = Path("tests/environments")
 # On Linux, PyPI has no CPU build of torch. It comes from PIP_FIND_LINKS or PyTorch's own index.
 LINKS = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
 TORCH_SOURCE = LINKS or ["--torch-backend=cpu"]
+ENGINES = []
 QUICK_FOLDERS = ["tests/core", "tests/patches", "tests/conformance", "tests/transformers"]
 
 
@@ -75,10 +78,16 @@ def quick(session):
 @nox.session(venv_backend="none")
 def rest(session):
     """All but `quick`: the engines one at a time, and meanwhile the other sessions."""
-    with tempfile.TemporaryFile("w+") as log:
-        command = [sys.executable, "-m", "nox", "--tags"]
-        library = subprocess.Popen([*command, "library"], stdout=log, stderr=log)
-        failed = [subprocess.call([*command, "engine"]), library.wait()]
+    first, *later = ENGINES
+    command = [sys.executable, "-m", "nox"]
+    with tempfile.TemporaryFile("w+") as log, ThreadPoolExecutor(1) as beside:
+        run_aside = partial(subprocess.call, stdout=log, stderr=log)
+        aside = ["nice", "-n5", *command]
+        # Collecting their tests installs the later engines and compiles their bytecode.
+        prepared = beside.submit(run_aside, [*aside, "-s", *later, "--", "--collect-only", "-q"])
+        library = beside.submit(run_aside, [*aside, "--tags", "library"])
+        failed = [subprocess.call([*command, "-s", first]), prepared.result()]
+        failed += [subprocess.call([*command, "-R", "-s", *later]), library.result()]
         log.seek(0)
         print(log.read(), flush=True)
     if any(failed):
@@ -119,6 +128,8 @@ def release(session):
 
 
 def engine_session(pins, *folders, prepare=None):
+    ENGINES.append(pins)
+
     @nox.session(name=pins, python=PYTHON, tags=["engine"])
     def run(session):
         install(session, pins)

@@ -173,15 +173,13 @@ def http_params(engine: Engine, request: Any, convert: Callable[[Any], Any], def
         plan = admit(fields, {}, any_engine, facts)
     else:
         plan = earlier.plan
-    if plan.engine:
-        values = {**plan.engine, **engine.own_fields}
-        changes = {name: values[name] for name in values.keys() & type(request).model_fields}
-        params = convert(request.model_copy(update=changes))
-    else:
-        params = convert(request)
+    values = {**plan.engine, **engine.own_fields} if plan.engine else {}
+    if xargs := getattr(request, engine.xargs, None):
+        values[engine.xargs] = _without_settings(xargs)
+    changes = {name: values[name] for name in values.keys() & type(request).model_fields}
+    params = convert(request.model_copy(update=changes) if changes else request)
     _add_bans_and_budgets(params, plan)
     engine.complete_params(request, params)
-    params.extra_args = _without_settings(params.extra_args) or None
     if earlier is None or earlier.renders:
         # As plain data, since these parameters go on to another server as JSON.
         params.extra_args = {**(params.extra_args or {}), **plan.fields()} or None
