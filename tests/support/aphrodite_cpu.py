@@ -17,7 +17,7 @@ os.environ.setdefault("APHRODITE_LOGGING_LEVEL", "WARNING")
 import torch
 import triton.language as tl
 
-from tests.support.vllm_cpu.vllm_on_cpu import attention, generator, interpreter
+from tests.support.vllm_cpu.vllm_on_cpu import attention, generator, interpreter, linear
 
 # For each call of the DRY op, each row's history as far as the op could read it.
 dry_histories = []
@@ -71,6 +71,7 @@ def replace_compiled_operators():
     torch.ops._C.dry_scan_penalties = record_dry_histories
     torch.ops._C.init_cpu_memory_env = lambda *_: None
     torch.Generator = generator.Generator
+    torch.nn.functional.linear = linear.linear
     torch.ops._C.silu_and_mul = None  # Looked up, never called.
 
     # The engine's own stand-ins for CUDA have to be in place before the modules below bind to them.

@@ -6,9 +6,11 @@ import sys
 from tests.support.environment import ROOT
 
 PROGRAM = """
+import torch
 from vllm import SamplingParams
 from tests.support import vllm_engine
 
+torch.ops._C.silu_and_mul = None  # This release looks it up on a CPU too, and never calls it.
 with vllm_engine.offline() as llm:
     (result,) = llm.generate("I like trains. I like", SamplingParams(temperature=0, max_tokens=1))
     print("said:", result.outputs[0].text)

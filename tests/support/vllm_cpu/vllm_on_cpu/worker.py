@@ -13,7 +13,7 @@ from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker.gpu.sample import gumbel
 
-from vllm_on_cpu import attention, generator, interpreter
+from vllm_on_cpu import attention, generator, interpreter, linear
 
 __all__ = ["CPUWorker"]
 
@@ -33,6 +33,7 @@ def replace_compiled_operators():
     utils.check_cpu_sgl_kernel = lambda *_: False
     torch.ops._C.init_cpu_memory_env = lambda *_: None
     torch.Generator = generator.Generator
+    torch.nn.functional.linear = linear.linear
     # Model Runner V1 draws with these two.
     torch.ops._C.greedy_argmax = lambda logits: logits.argmax(1)
     torch.ops._C.fused_gumbel_argmax = draw
