@@ -29,6 +29,16 @@ def breaker_ids():
     return TOO_LONG | {"prompt": ["a"] * 32, "dry_breaker_ids": ids}
 
 
+def unread_ids():
+    """What the engine itself spends on a body of that size."""
+    body = breaker_ids()
+    body["unread"] = body.pop("dry_breaker_ids")
+    return body
+
+
+COSTLY = {"64 long breakers": breakers, "65,536 ids": breaker_ids, "The same, unread": unread_ids}
+
+
 def timed(send):
     start = time.perf_counter()
     assert send().status_code == 200
@@ -45,7 +55,7 @@ def main():
         print("| Request | Beside eight with | Alone, ms | Beside them | Slowest |")
         print("|---|---|--:|--:|--:|")
         for name, send in probes.items():
-            for label, make in [("64 long breakers", breakers), ("65,536 ids", breaker_ids)]:
+            for label, make in COSTLY.items():
                 alone, beside = [timed(send) for _ in range(20)], []
                 while len(beside) < 20:
                     built = [

@@ -24,6 +24,8 @@ from samplerkit.errors import SettingsError
 RELOAD_AFTER = 1.0
 # Characters and list items. SillyTavern's usual settings have about 100.
 _LIGHT = 512
+# Seconds of rest for each second of work on large settings.
+_REST = 4
 
 
 class Server:
@@ -44,6 +46,7 @@ class Server:
         # single queue, requests with large settings would hold up all the others.
         self._light = ThreadPoolExecutor(1, "samplerkit")
         self._heavy = ThreadPoolExecutor(1, "samplerkit-heavy")
+        self._rested = 0.0
 
     def policy(self) -> Policy:
         """Read again if one of its files has changed. After a bad edit, the last good one."""
@@ -80,9 +83,19 @@ class Server:
                 plan.start(end_ids=end_ids or [-1] * bool(plan.chain.loop_guard))
             return plan
 
-        is_light = _size(fields) + _size(request.extra) <= _LIGHT
-        threads = self._light if is_light else self._heavy
-        return await asyncio.get_running_loop().run_in_executor(threads, work)
+        run = asyncio.get_running_loop().run_in_executor
+        if _size(fields) + _size(request.extra) <= _LIGHT:
+            return await run(self._light, work)
+        return await run(self._heavy, self._paced, work)
+
+    def _paced(self, work: Callable[[], Plan]) -> Plan:
+        """A thread shares the interpreter with the loop, so this one rests between requests."""
+        time.sleep(max(0, self._rested - time.monotonic()))
+        start = time.thread_time()
+        try:
+            return work()
+        finally:
+            self._rested = time.monotonic() + _REST * (time.thread_time() - start)
 
     def _load(self, config: Config) -> None:
         policy, engine = load_policy(config, self._policy.is_strict), self._capabilities()
