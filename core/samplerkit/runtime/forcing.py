@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.backends.plain.transfer import copy_into, upload
-
-# Some processors mask with a large finite number.
-_MASKED_FROM = -1e9
 
 
 def keep_only(row: Tensor, tokens: Sequence[int]) -> None:
@@ -21,5 +19,5 @@ def keep_only(row: Tensor, tokens: Sequence[int]) -> None:
             kept = row.index_select(0, ids)
             forced = torch.full_like(row, -math.inf).index_copy_(0, ids, kept)
             copy_into(
-                row, forced.where((kept > max(_MASKED_FROM, torch.finfo(row.dtype).min)).any(), row)
+                row, forced.where((kept > max(MASKED_FROM, torch.finfo(row.dtype).min)).any(), row)
             )

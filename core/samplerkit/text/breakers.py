@@ -4,8 +4,10 @@ The array has these parts, in order:
 
     SEQUENCES   the number of breakers that take several tokens
     HEADS       the number of tokens that can start one
+    SPARED      where the set of tokens that are never penalised starts: by default at TOKENS
     TOKENS      the breakers of one token, as in `token_set.py`
-    sequences   for each: its heads' first rank and end rank, its tail's start and length
+    sequences   for each: its heads' first rank and end rank, its tail's start and length, and the
+                low and high word of its tail's hash
     heads       those tokens, sorted; then the rank of each
     tails       tokens
 
@@ -23,8 +25,10 @@ from samplerkit.text.cache import cached_table
 from samplerkit.text.token_set import token_set
 from samplerkit.text.vocabulary import Tokens, Vocabulary
 
-SEQUENCES, HEADS, TOKENS = range(3)
-SEQUENCE_WIDTH = 4
+SEQUENCES, HEADS, SPARED, TOKENS = range(4)
+SEQUENCE_WIDTH = 6
+# A tail's hash is the sum of (token + 1) * HASH_BASE ** (its distance from the end), in 64 bits.
+HASH_BASE = 0x5851F42D4C957F2D
 # Bounds the sequences per breaker. Only runs of one character make longer tokens.
 _LONGEST_HEAD = 32
 
@@ -51,9 +55,9 @@ def breaker_table(tokens: Tokens, strings: tuple[str, ...], ids: tuple[int, ...]
     singles = token_set(tokens.special_ids(), text.tokens, ids)
 
     tails_start = TOKENS + len(singles) + text.sequences.size + 2 * len(text.heads)
-    sequences = text.sequences + np.array([0, 0, tails_start, 0])
-    counts = np.array([len(sequences), len(text.heads)])
-    parts = (counts, singles, sequences.ravel(), text.heads, ranks, text.tails)
+    sequences = text.sequences + np.array([0, 0, tails_start, 0, 0, 0])
+    header = np.array([len(sequences), len(text.heads), TOKENS])
+    parts = (header, singles, sequences.ravel(), text.heads, ranks, text.tails)
     return np.concatenate(parts, dtype=np.int32)
 
 
@@ -66,13 +70,13 @@ def tail_lengths(table: Ids) -> Ids:
 def text_breakers(vocabulary: Vocabulary, strings: tuple[str, ...]) -> TextBreakers:
     """The slow part of `breaker_table`, which a server can have ready from another thread."""
     is_breaker, is_head = np.zeros((2, len(vocabulary.rank)), bool)
-    sequences: list[tuple[int, int, int, int]] = []
+    sequences: list[tuple[int, ...]] = []
     tails: list[int] = []
     for string in strings:
         is_breaker[vocabulary.containing(string)] = True
         for heads, tail in _sequences(vocabulary, string):
             is_head[heads.start : heads.stop] = True
-            sequences.append((heads.start, heads.stop, len(tails), len(tail)))
+            sequences.append((heads.start, heads.stop, len(tails), len(tail), *_hash(tail)))
             tails += tail
     return TextBreakers(
         np.flatnonzero(is_breaker).astype(np.int32),
@@ -80,6 +84,11 @@ def text_breakers(vocabulary: Vocabulary, strings: tuple[str, ...]) -> TextBreak
         np.sort(vocabulary.by_ending[is_head]),
         np.array(tails, np.int32),
     )
+
+
+def _hash(tail: list[int]) -> Ids:
+    powers = np.full(len(tail), HASH_BASE, np.uint64) ** np.arange(len(tail), dtype=np.uint64)
+    return ((np.array(tail[::-1], np.uint64) + 1) * powers).sum(keepdims=True).view(np.int32)
 
 
 def _sequences(vocabulary: Vocabulary, string: str) -> Iterator[tuple[range, list[int]]]:

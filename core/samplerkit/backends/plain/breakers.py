@@ -26,7 +26,7 @@ def length_after_breakers(rows: Rows, history: Tensor, longest: int) -> Tensor:
         windows = recent.unfold(1, widest, 1).narrow(1, 0, longest)
         for number in range(sequences):
             entry = entries + number * SEQUENCE_WIDTH
-            first, end, tail, length = (rows.table(entry + word) for word in range(SEQUENCE_WIDTH))
+            first, end, tail, length = (rows.table(entry + word) for word in range(4))
             expected = rows.table(tail + length - 1 - depth).unsqueeze(1)
             has_tail = ((windows == expected) | (depth >= length).unsqueeze(1)).all(2)
             rank = ranks.gather(1, (back + length).clamp(0, size - 1))

@@ -130,7 +130,7 @@ class Rows:
         tables = self.records.tables
         return tables.take((self.setting("table").long() + index).clamp(0, len(tables) - 1))
 
-    def in_token_set(self, ids: Tensor, start: int = 0) -> Tensor:
+    def in_token_set(self, ids: Tensor, start: Tensor | int = 0) -> Tensor:
         """Whether each id is in the token set at `start` in the step's table."""
         listed = (ids >= 0) & (ids >> 5 < self.table(start))
         return listed & (self.table(start + 1 + (ids >> 5)) >> (ids & 31) & 1).bool()

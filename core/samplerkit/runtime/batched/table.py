@@ -19,7 +19,7 @@ from samplerkit.steps import Step
 from samplerkit.steps.registry import registry
 
 # What a step reads for a row that does not run it: an empty table, in any step's format.
-_NO_TABLE: Ids = np.zeros(4, np.int32)
+_NO_TABLE: Ids = np.zeros(16, np.int32)
 
 
 class Table:

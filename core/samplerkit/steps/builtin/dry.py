@@ -62,7 +62,7 @@ class Dry(HistoryStep):
         lengths = rows.per_token(history, lengths, "amax")
         growth = rows.setting("dry_base") ** (lengths - allowed).clamp(0, MAX_EXPONENT)
         penalties = (rows.setting("dry_multiplier") * growth).clamp(max=MAX_PENALTY)
-        spared = (lengths < allowed) | rows.in_token_set(rows.tokens, breakers.TOKENS)
+        spared = (lengths < allowed) | rows.in_token_set(rows.tokens, rows.table(breakers.SPARED))
         return rows.logits - penalties.masked_fill(spared, 0)
 
 

@@ -10,7 +10,7 @@ from samplerkit.backends.cpu.jit import FLOAT, IDS32, INT, LOGITS, in_token_set,
 from samplerkit.backends.cpu.row import Row
 from samplerkit.backends.plain.hits import Hits
 from samplerkit.steps.builtin.dry import MAX_EXPONENT, MAX_PENALTY
-from samplerkit.text.breakers import HEADS, SEQUENCE_WIDTH, SEQUENCES, TOKENS
+from samplerkit.text.breakers import HEADS, SEQUENCE_WIDTH, SEQUENCES, SPARED, TOKENS
 
 
 def apply(row: Row) -> None:
@@ -81,7 +81,7 @@ def _length_after_sequences(history: Ids, longest: int, table: Ids) -> int:
 def dry_repeats(
     history: Ids, table: Ids, vocab_size: int, shortest: int, longest: int
 ) -> tuple[Ids, Ids]:
-    """`find_repeats`, with no breaker in a copy or among the tokens."""
+    """`find_repeats`, with no breaker in a copy, and no spared token among the tokens."""
     # A copy equals the history's end, so it is enough to look for breakers there.
     clear = 0
     while clear < min(longest, len(history)):
@@ -95,7 +95,7 @@ def dry_repeats(
     tokens, lengths = find_repeats(history, shortest, clear, vocab_size)
     kept = 0
     for i in range(len(tokens)):
-        if not _is_breaker(tokens[i], table, vocab_size):
+        if not in_token_set(table, table[SPARED], tokens[i]):
             tokens[kept], lengths[kept] = tokens[i], lengths[i]
             kept += 1
     return tokens[:kept], lengths[:kept]

@@ -22,6 +22,7 @@ _MAX_PENALTY = tl.constexpr(MAX_PENALTY)
 
 _SEQUENCES = tl.constexpr(breakers.SEQUENCES)
 _HEADS = tl.constexpr(breakers.HEADS)
+_SPARED = tl.constexpr(breakers.SPARED)
 _TOKENS = tl.constexpr(breakers.TOKENS)
 _SEQUENCE_WIDTH = tl.constexpr(breakers.SEQUENCE_WIDTH)
 _SMALL_BLOCK = tl.constexpr(256)
@@ -127,7 +128,7 @@ def kernel(
                     hit = (token >= 0) & (token < vocab_size)
                     mark = tl.atomic_xchg(marks + token, 0, mask=hit, sem="relaxed")
                     hit &= mark > 0
-                    hit &= ~in_token_set(table + _TOKENS, token, hit)
+                    hit &= ~in_token_set(table + tl.load(table + _SPARED), token, hit)
                     excess = tl.where(hit, mark - 1 - allowed, 0)
                     amount = tl.minimum(multiplier * tl.exp2(growth * excess), _MAX_PENALTY)
                     tl.store(line + token, tl.load(line + token, mask=hit) - amount, mask=hit)
