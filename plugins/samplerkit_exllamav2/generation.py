@@ -50,4 +50,9 @@ def with_chain(
 @lru_cache(maxsize=8)
 def _vocabulary(tokenizer: Any) -> Vocabulary:
     texts = tokenizer.get_id_to_piece_list(include_special_tokens=True)
-    return Vocabulary(texts, special_ids(tokenizer), tokenizer.encode_unspecial)
+    model = tokenizer.tokenizer_model
+
+    def piece(token: int) -> str | None:
+        return str(model.id_to_piece(token)) if token < model.vocab_size() else None
+
+    return Vocabulary(texts, special_ids(tokenizer), tokenizer.encode_unspecial, piece)

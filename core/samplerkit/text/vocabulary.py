@@ -3,27 +3,37 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samplerkit.arrays import Ids
+from samplerkit.text.pieces import piece_bytes
 from samplerkit.text.token_set import LARGEST_VOCABULARY
 
 
+def _no_piece(_: int) -> None:
+    return None
+
+
 class Vocabulary:
-    """`texts[id]` is what the token adds to a text; `encode` adds no special tokens."""
+    """`texts[id]` is what the token adds to a text; `encode` adds no special tokens.
+
+    `piece(id)` is the token's bytes, or its name in the tokenizer's file. It is needed for a token
+    that holds part of a character, and so has U+FFFD in its text.
+    """
 
     def __init__(
         self,
         texts: Sequence[str],
         special_ids: Iterable[int],
         encode: Callable[[str], Sequence[int]],
+        piece: Callable[[int], str | bytes | None] = _no_piece,
     ) -> None:
         self.texts = texts
         self.special_ids = np.array(sorted(set(special_ids)), np.int64)
-        self._encode = encode
+        self._encode, self._piece = encode, piece
 
         self._characters = _code_points("".join(texts))
         self._owners = np.repeat(np.arange(len(texts), dtype=np.int32), [len(t) for t in texts])
@@ -52,6 +62,15 @@ class Vocabulary:
             message = "samplerkit cannot read this tokenizer, so DRY has no text breakers"
             logging.getLogger("samplerkit").exception(message)
             return None
+
+    @cached_property
+    def token_bytes(self) -> list[bytes]:
+        """What each token adds to a text in UTF-8, which may begin or end within a character."""
+        return [
+            (piece_bytes(self._piece(token)) if "\ufffd" in text else None)
+            or text.encode(errors="surrogatepass")
+            for token, text in enumerate(self.texts)
+        ]
 
     def containing(self, text: str) -> Ids:
         """The tokens whose text contains `text`, maybe more than once each."""
@@ -136,7 +155,8 @@ def _from_mistral(tokenizer: Any) -> Vocabulary:
     # Special tokens decode to nothing. Asking to keep them would leave SentencePiece's undecoded.
     special = [token for token, text in enumerate(added) if not text]
     texts = [text or tokenizer.id_to_piece(token) for token, text in enumerate(added)]
-    return Vocabulary(texts, special, encode)
+    piece = getattr(tokenizer, "id_to_byte_piece", tokenizer.id_to_piece)
+    return Vocabulary(texts, special, encode, piece)
 
 
 @lru_cache(maxsize=8)
@@ -157,4 +177,6 @@ def _from_hugging_face(tokenizer: Any, size: int) -> Vocabulary:
     texts = [text.removeprefix(lead) for text in decode([[*anchor, i] for i in range(size)])]
     added = getattr(tokenizer, "added_tokens_decoder", {})
     special = [*tokenizer.all_special_ids, *(i for i, token in added.items() if token.special)]
-    return Vocabulary(texts, special, encode)
+    return Vocabulary(
+        texts, special, encode, getattr(tokenizer, "convert_ids_to_tokens", _no_piece)
+    )
