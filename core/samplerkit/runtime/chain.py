@@ -22,7 +22,7 @@ from samplerkit.runtime.state import StepState
 from samplerkit.settings import Settings
 from samplerkit.steps import Step, ThresholdCut, active_steps
 from samplerkit.steps.registry import registry
-from samplerkit.text.cache import cached_table
+from samplerkit.text.cache import shared_table
 from samplerkit.text.token_set import LARGEST_VOCABULARY
 from samplerkit.text.vocabulary import Tokens, Vocabulary
 
@@ -144,9 +144,15 @@ class Chain:
     def export(self) -> dict[str, Any]:
         """Plain data from which a process without the tokenizer can `restore` a fresh chain."""
         in_tables = {name for name, setting in every_setting().items() if setting.in_table}
+        # A switch that is in its table has only to turn its step on, as the example's value does.
+        switches = {
+            name: step.example[name] for step in self.steps for name in in_tables & {*step.switches}
+        }
+        settings = self.settings.model_copy(update=switches) if switches else self.settings
+        unsent = in_tables - switches.keys()
         return {
             "id": self.id,
-            "settings": self.settings.model_dump_json(exclude=in_tables, exclude_defaults=True),
+            "settings": settings.model_dump_json(exclude=unsent, exclude_defaults=True),
             "tables": {name: table.tobytes() for name, table in self.tables.items()},
             "seed": str(self.seed),
             "prompt_length": self.prompt_length,
@@ -160,7 +166,7 @@ class Chain:
         step, so where a step is missing or raises, the chain fails and nothing is raised.
         """
         chain = Chain.__new__(Chain)
-        chain.tables = {name: _shared_table(table) for name, table in data["tables"].items()}
+        chain.tables = {name: shared_table(table) for name, table in data["tables"].items()}
         chain.end_ids = tuple(data["end_ids"])
         if data["embedded"]:
             chain.embedded = np.frombuffer(data["embedded"], bool).copy()
@@ -184,9 +190,3 @@ class Chain:
 def _shared_settings(text: str) -> tuple[Settings, tuple[Step, ...]]:
     settings = Settings(**json.loads(text))
     return settings, active_steps(settings)
-
-
-@cached_table
-def _shared_table(data: bytes) -> Ids:
-    """Requests with equal tables get one array, which a device then holds once."""
-    return np.frombuffer(data, np.int32).copy()

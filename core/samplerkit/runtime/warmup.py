@@ -6,12 +6,14 @@ from samplerkit.runtime.apply import apply
 from samplerkit.runtime.batched.chains import run_batch
 from samplerkit.runtime.chain import Chain
 from samplerkit.steps.registry import registry
+from samplerkit.text.vocabulary import Vocabulary
 
 
 def chain_of_every_kernel(**more: float) -> Chain:
     steps = [step for step in registry().steps if step.is_builtin and step.on_logits]
     steps = [step for step in steps if not step.stateful]
-    return Chain({name: value for step in steps for name, value in step.example.items()} | more)
+    examples = {name: value for step in steps for name, value in step.example.items()}
+    return Chain(examples | more, Vocabulary("abcdef", (), lambda _: []))
 
 
 def warm_up(vocab_size: int = 64, device: torch.device | str = "cpu") -> None:

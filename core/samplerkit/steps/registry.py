@@ -33,7 +33,9 @@ def active_steps(settings: Any) -> tuple[Step, ...]:
 
     def rank(step: Step) -> tuple[bool, bool, bool, float]:
         delayed = settings.temperature_last and step.moves_with_temperature
-        if step.name in settings.order:
+        if step.runs_first:
+            named = -2
+        elif step.name in settings.order:
             named = settings.order.index(step.name)
         else:
             named = -1 if step.reads_history and settings.order else len(settings.order)

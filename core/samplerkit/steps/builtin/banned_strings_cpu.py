@@ -1,0 +1,126 @@
+import math
+
+import numpy as np
+from torch import Tensor
+
+from samplerkit.arrays import Floats, Ids
+from samplerkit.backends.chain_data import ChainData
+from samplerkit.backends.cpu.history_kernels import for_histories
+from samplerkit.backends.cpu.jit import IDS32, INT, LOGITS, inline, kernel
+from samplerkit.backends.cpu.row import Row
+from samplerkit.backends.masking import MASKED_FROM
+from samplerkit.backends.plain.hits import Hits
+from samplerkit.text import phrases as at
+
+
+def apply(row: Row) -> None:
+    chain = row.chain
+    _mask(row.history, chain.prompt_length, chain.tables["banned_strings"], row.edit())
+
+
+def find(history: Ids, chain: ChainData, vocab_size: int) -> tuple[Ids, Floats]:
+    tokens = _completing(history, chain.prompt_length, chain.tables["banned_strings"], vocab_size)
+    return tokens, np.full(len(tokens), math.inf, np.float32)
+
+
+def scatter(logits: Tensor, hits: Hits) -> None:
+    flat, old = logits.view(-1), logits.take(hits.places)
+    flat.index_fill_(0, hits.places, -math.inf)
+    others_live = (logits > MASKED_FROM).any(1).take(hits.rows)
+    flat.scatter_(0, hits.places, old.masked_fill(others_live, -math.inf))
+
+
+@inline
+def _wide(table: Ids, index: int) -> int:
+    return int(np.int64(table[index + 1]) << 32 | np.int64(table[index]) & 0xFFFFFFFF)
+
+
+@inline
+def _piece(table: Ids, number: int) -> int:
+    """Where that piece's words are."""
+    return int(table[at.PIECES] + at.PIECE_WIDTH * number)
+
+
+@inline
+def _piece_of_token(table: Ids, token: int, vocab_size: int) -> int:
+    if not 0 <= token < min(vocab_size, table[at.TOKEN_COUNT]):
+        return _piece(table, 0)
+    word = table[table[at.TOKEN_PIECES] + (token >> table[at.PACKED])]
+    return _piece(table, word >> 16 * (token & 1) & 0xFFFF if table[at.PACKED] else word)
+
+
+@inline
+def _piece_of_seam(table: Ids, seam: int) -> int:
+    count = table[at.SEAM_COUNT]
+    low, high = table[at.SEAMS], table[at.SEAMS] + count - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if table[middle] & 0xFFFFFFFF < seam else (low, middle)
+    return _piece(table, table[low + count] if table[low] & 0xFFFFFFFF == seam else 0)
+
+
+@kernel(*for_histories(INT, IDS32, INT))
+def _runs(history: Ids, start: int, table: Ids, vocab_size: int) -> list[tuple[int, int]]:
+    """The runs of the table's bans that hold after this history, which is read from `start`."""
+    runs = [(np.int64(0), np.int64(table[at.ALWAYS]))]
+    unread, later_hash, later_bytes, opening, is_seam = len(history), 0, 0, 0, True
+    body = _piece(table, 0)
+    while later_bytes <= table[at.LONGEST]:
+        piece, seam = body, opening
+        if is_seam:
+            for _ in range(at.LONGEST_CHARACTER):
+                unread -= 1
+                body = _piece_of_token(
+                    table, history[unread] if unread >= start else -1, vocab_size
+                )
+                ending, opening = table[body + at.ENDING], table[body + at.OPENING]
+                seam = seam << 8 * ((ending > 0) + (ending > 0xFF) + (ending > 0xFFFF)) | ending
+                if ending & 0xC0 != 0x80:
+                    break
+            piece = _piece_of_seam(table, seam) if seam else -1
+        is_seam = not is_seam
+        if piece < 0:
+            continue
+        power = _wide(table, table[at.POWERS] + 2 * later_bytes)
+        shorter = piece
+        while shorter != _piece(table, 0):
+            key = later_hash + _wide(table, shorter) * power
+            bucket = table[at.BUCKETS] + (key >> table[at.SHIFT])
+            for number in range(table[bucket], table[bucket + 1]):
+                entry = table[at.ENTRIES] + at.ENTRY_WIDTH * number
+                if _wide(table, entry) == key:
+                    runs.append(
+                        (np.int64(table[entry + at.FIRST]), np.int64(table[entry + at.END]))
+                    )
+            shorter = _piece(table, table[shorter + at.SHORTER])
+        later_hash += _wide(table, piece) * power
+        later_bytes += table[piece + at.LENGTH]
+    return runs
+
+
+@kernel(*for_histories(INT, IDS32, INT))
+def _completing(history: Ids, start: int, table: Ids, vocab_size: int) -> Ids:
+    runs, bans = _runs(history, start, table, vocab_size), table[table[at.BANS] :]
+    tokens = np.empty(sum([end - first for first, end in runs]), np.int64)
+    # Runs may overlap, and no token may be there twice.
+    seen, count = np.zeros(len(bans) // 64 + 1, np.int64), 0
+    for first, end in runs:
+        for place in range(first, end):
+            if 0 <= bans[place] < vocab_size and not seen[place >> 6] >> (place & 63) & 1:
+                seen[place >> 6] |= 1 << (place & 63)
+                tokens[count] = bans[place]
+                count += 1
+    return tokens[:count]
+
+
+@kernel(*for_histories(INT, IDS32, LOGITS))
+def _mask(history: Ids, start: int, table: Ids, logits: Floats) -> None:
+    tokens = _completing(history, start, table, len(logits))
+    old = np.empty(len(tokens), np.float32)
+    for i in range(len(tokens)):
+        old[i], logits[tokens[i]] = logits[tokens[i]], -np.inf
+    for logit in logits:
+        if logit > MASKED_FROM:
+            return
+    for i in range(len(tokens)):
+        logits[tokens[i]] = old[i]
