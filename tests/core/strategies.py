@@ -18,6 +18,12 @@ DRY = {
     "dry_range": [0, 0, -1, 1, 8, 70],
     "dry_breaker_ids": [[], [], [1], [2, 44, 10**9]],
 }
+NGRAMS = {
+    "no_repeat_ngram_size": [1, 2, 3, 5],
+    "no_repeat_ngram_range": [0, 0, -1, 5, 6, 12, 70],
+    "no_repeat_ngram_exempt_ids": [[], [], [0], [1, 44, -1, 10**9]],
+    "no_repeat_ngram_ignore_prompt": [False, False, True],
+}
 STATELESS = [
     DRY | {"dry_multiplier": [0.3, 0.8], "dry_base": [1, 1.02]},
     {
@@ -26,7 +32,7 @@ STATELESS = [
         "presence_penalty": [0, 0.6],
         "penalty_range": [0, 5, 70],
     },
-    {"no_repeat_ngram_size": [1, 2, 3, 5]},
+    NGRAMS,
     {"top_n_sigma": [0.7, 1.3, 2.6]},
     {"temperature": [0, 0.4, 0.8, 3]},
     {"dynatemp_low": [0, 0.5], "dynatemp_high": [1.5, 3], "dynatemp_exponent": [0, 0.5, 1]},

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 MASKED = -math.inf
+MASKED_FROM = -1e9
 HISTORY_STEPS = ["penalties", "dry", "no_repeat_ngram"]
 LAST_STEPS = ["adaptive_p", "mirostat"]
 DEFAULT_ORDER = [
@@ -145,13 +146,19 @@ class Request:
         return logits
 
     def no_repeat_ngram(self, logits, history):
-        n, window = self.get("no_repeat_ngram_size"), history[self.start(history) :]
+        n = self.get("no_repeat_ngram_size")
         if not n:
             return logits
+        start = self.start(history, self.get("no_repeat_ngram_range"))
+        if self.get("no_repeat_ngram_ignore_prompt"):
+            start = max(start, self.prompt_length)
+        # An id outside the vocabulary equals no other, not even one of the same number.
+        window = [token if 0 <= token < len(logits) else object() for token in history[start:]]
         grams = [window[at : at + n] for at in range(len(window) - n + 1)]
         banned = {gram[-1] for gram in grams if gram[:-1] == window[len(window) - n + 1 :]}
+        banned -= set(self.get("no_repeat_ngram_exempt_ids", []))
         masked = [MASKED if token in banned else x for token, x in enumerate(logits)]
-        return masked if live(masked) else logits
+        return masked if any(x > MASKED_FROM for x in masked) else logits
 
     def top_n_sigma(self, logits, _):
         if self.get("top_n_sigma") <= 0:

@@ -18,7 +18,7 @@ from samplerkit.steps.base import Setting
 
 MAX_BREAKERS = 64
 MAX_BREAKER_LENGTH = 256
-MAX_BREAKER_IDS = 65_536
+MAX_TOKEN_IDS = 65_536
 CUTOFF_UNIT = 1e-4
 # JSON spends at most 12 characters on one of a breaker's.
 _MAX_TEXT_LENGTH = MAX_BREAKERS * (12 * MAX_BREAKER_LENGTH + 16)
@@ -119,9 +119,9 @@ Breakers = Annotated[
     BeforeValidator(lambda value: items(value, MAX_BREAKERS)),
     AfterValidator(lambda breakers: tuple(dict.fromkeys(filter(None, breakers)))),
 ]
-BreakerIds = Annotated[
+TokenIds = Annotated[
     tuple[Annotated[int, Field(ge=-(2**63), lt=2**63)], ...],
-    BeforeValidator(lambda value: items(value, MAX_BREAKER_IDS)),
+    BeforeValidator(lambda value: items(value, MAX_TOKEN_IDS)),
     AfterValidator(lambda ids: tuple(sorted(set(ids)))),
 ]
 

@@ -34,7 +34,7 @@ class Dry(HistoryStep):
         # None stands for the default breakers, which unlike explicit ones need no tokenizer.
         "dry_sequence_breakers": Setting(None, annotation=values.Breakers | None, in_table=True),
         "dry_breaker_ids": Setting(
-            (), annotation=values.BreakerIds, aliases=("dry_sequence_breaker_ids",), in_table=True
+            (), annotation=values.TokenIds, aliases=("dry_sequence_breaker_ids",), in_table=True
         ),
     }
     example = {"dry_multiplier": 0.8}

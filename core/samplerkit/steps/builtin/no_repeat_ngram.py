@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from samplerkit.arrays import Ids
+from samplerkit.steps import values
 from samplerkit.steps.base import HistoryStep, Setting
+from samplerkit.text.cache import cached_table
+from samplerkit.text.token_set import token_set
+from samplerkit.text.vocabulary import Tokens
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -14,19 +19,41 @@ if TYPE_CHECKING:
 
 
 class NoRepeatNgram(HistoryStep):
+    """Its table is the set of exempt tokens."""
+
     name = "no_repeat_ngram"
     place = 30
     switches = {"no_repeat_ngram_size": Setting(0, minimum=0, maximum=512)}
+    tuning = {
+        "no_repeat_ngram_range": Setting(0, annotation=values.Count),
+        "no_repeat_ngram_exempt_ids": Setting((), annotation=values.TokenIds, in_table=True),
+        "no_repeat_ngram_ignore_prompt": Setting(False),
+    }
     example = {"no_repeat_ngram_size": 3}
+
+    def is_extended(self, settings: Any) -> bool:
+        return any(getattr(settings, name) for name in (*self.tuning, "ignore_prompt"))
+
+    def make_table(self, settings: Any, tokens: Tokens) -> Ids:
+        return _exempt(settings.no_repeat_ngram_exempt_ids, tokens.vocab_size)
 
     def apply(self, rows: Rows) -> Tensor:
         from samplerkit.backends.plain.repeats import match_lengths
 
+        history = rows.last_tokens(rows.setting("no_repeat_ngram_range"))
+        skipped = rows.setting("prompt_length") * rows.setting("no_repeat_ngram_ignore_prompt")
+        history = history.where(rows.among_last(history, rows.positions - skipped), -1)
         longest = int(rows.records.on_host("no_repeat_ngram_size").max()) - 1
-        repeats = match_lengths(rows.history, longest) >= rows.setting("no_repeat_ngram_size") - 1
-        banned = rows.per_token(rows.history, repeats.int()) > 0
+        repeats = match_lengths(history, longest) >= rows.setting("no_repeat_ngram_size") - 1
+        repeats &= rows.in_token_set(history).logical_not()
+        banned = rows.per_token(history, repeats.int()) > 0
         others_live = (rows.live & banned.logical_not()).any(1, keepdim=True)
         return rows.logits.masked_fill(banned & others_live, -math.inf)
+
+
+@cached_table
+def _exempt(ids: tuple[int, ...], vocab_size: int) -> Ids:
+    return token_set(tuple(token for token in ids if token < vocab_size))
 
 
 STEP = NoRepeatNgram()

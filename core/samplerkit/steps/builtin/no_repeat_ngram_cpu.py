@@ -6,7 +6,9 @@ from torch import Tensor
 from samplerkit.arrays import Floats, Ids
 from samplerkit.backends.chain_data import ChainData, window_start
 from samplerkit.backends.cpu.history_kernels import count_tokens, find_repeats
+from samplerkit.backends.cpu.jit import IDS32, INDICES, in_token_set, kernel
 from samplerkit.backends.cpu.row import Row
+from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.backends.plain.hits import Hits
 
 
@@ -16,21 +18,34 @@ def apply(row: Row) -> None:
     if len(tokens):
         old = logits[tokens]
         logits[tokens] = -math.inf
-        if row.best == -math.inf:
+        if row.best <= MASKED_FROM:
             row.edit()[tokens] = old
 
 
 def find(history: Ids, chain: ChainData, vocab_size: int) -> tuple[Ids, Floats]:
-    window = history[window_start(len(history), chain) :]
-    if length := chain.settings.no_repeat_ngram_size - 1:
-        tokens, _ = find_repeats(window, length, length, vocab_size)
+    settings = chain.settings
+    start = window_start(len(history), chain, settings.no_repeat_ngram_range)
+    if settings.no_repeat_ngram_ignore_prompt:
+        start = max(start, chain.prompt_length)
+    if length := settings.no_repeat_ngram_size - 1:
+        tokens, _ = find_repeats(history[start:], length, length, vocab_size)
     else:
-        tokens, _ = count_tokens(window, 0, vocab_size)
+        tokens, _ = count_tokens(history[start:], 0, vocab_size)
+    tokens = _not_exempt(tokens, chain.tables["no_repeat_ngram"])
     return tokens, np.full(len(tokens), math.inf, np.float32)
 
 
 def scatter(logits: Tensor, hits: Hits) -> None:
     flat, old = logits.view(-1), logits.take(hits.places)
     flat.index_fill_(0, hits.places, -math.inf)
-    others_live = (logits.amax(1) != -math.inf).take(hits.rows)
+    others_live = (logits > MASKED_FROM).any(1).take(hits.rows)
     flat.scatter_(0, hits.places, old.masked_fill(others_live, -math.inf))
+
+
+@kernel((INDICES, IDS32))
+def _not_exempt(tokens: Ids, exempt: Ids) -> Ids:
+    kept = 0
+    for token in tokens:
+        tokens[kept] = token
+        kept += not in_token_set(exempt, 0, token)
+    return tokens[:kept]
