@@ -14,7 +14,15 @@ presets:
     preset: creative
     force: {dry_multiplier: 0.8}
     limits: {temperature: [0, 1.5]}
-  ocr: {temperature: 0, dry_multiplier: 0, min_p: 0, no_repeat_ngram_size: 30, ignore_prompt: true}
+  ocr:
+    temperature: 0
+    dry_multiplier: 0
+    min_p: 0
+    no_repeat_ngram_size: 30
+    no_repeat_ngram_range: 90
+    # So that empty cells may repeat, add the model's own ids of <td> and </td>:
+    # no_repeat_ngram_exempt_ids: [128821, 128822]
+    ignore_prompt: true
 
 force: {loop_guard: true}
 limits: {temperature: [0, 2], max_tokens: [1, 8192]}

@@ -18,8 +18,8 @@ from samplerkit.config.fields import (
     settle,
 )
 from samplerkit.config.presets import read_preset
-from samplerkit.config.reading import merge, read
-from samplerkit.errors import SettingsError, unknown_name
+from samplerkit.config.reading import merge, read, unknown_field
+from samplerkit.errors import SettingsError
 from samplerkit.steps import Step, builtin
 from samplerkit.steps.registry import Registry, registry
 from samplerkit.steps.values import annotation_of
@@ -69,7 +69,7 @@ class Settings(_BuiltinFields):
             return fields
         reading = read(fields)
         if reading.unknown:
-            raise SettingsError(unknown_name(reading.unknown[0], every_setting()))
+            raise unknown_field(reading.unknown[0], every_setting())
         reading.warn()
         return from_checked(merge(reading.layer))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from samplerkit import Settings, SettingsError
-from samplerkit.engine import NEUTRAL, Plan, Request, admit, is_setting
+from samplerkit.engine import NEUTRAL, Plan, Request, admit, settings_in
 from samplerkit_trtllm.engine import capabilities, is_greedy_only
 from samplerkit_trtllm.processor import LogitsProcessor
 
@@ -14,7 +14,7 @@ def sampling_params(settings: Settings | Mapping[str, Any], llm: Any, **fields: 
     from tensorrt_llm import SamplingParams
 
     settings = Settings.parse(settings)
-    for name in filter(is_setting, fields):
+    for name in settings_in(fields):
         raise SettingsError(f"{name} belongs in the settings, not beside them")
     plan = admit(settings, {}, capabilities(llm, fields), Request.of(fields))
     return add_chain(SamplingParams(**fields, **engine_fields(plan)), plan, llm)

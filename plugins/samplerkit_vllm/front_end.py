@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplerkit import SettingsError
-from samplerkit.engine import NEUTRAL, Capabilities, Plan, Request, Vocabulary, admit, is_setting
+from samplerkit.engine import NEUTRAL, Capabilities, Plan, Request, Vocabulary, admit, settings_in
 from samplerkit.engine.http import Server, exchange, report
 from samplerkit_vllm import chains
 from samplerkit_vllm.engine import Engine, configuration
@@ -117,7 +117,7 @@ class FrontEnd:
     def engines_share(self, params: Any, plan: Plan) -> Any:
         """A copy of the parameters, with only what the engine is to apply."""
         is_changed = plan.engine or plan.bans or plan.budgets or plan.ceilings
-        if not (is_changed or any(map(is_setting, params.extra_args or ()))):
+        if not (is_changed or settings_in(params.extra_args or {})):
             return params
         params = params.clone()
         params.extra_args = _without_settings(params.extra_args) or None
@@ -216,4 +216,6 @@ def _changed(params: Any, unset: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _without_settings(fields: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {name: value for name, value in (fields or {}).items() if not is_setting(name)}
+    """So a processor of the engine's that reads the same keys, as DeepSeek-OCR's does, is idle."""
+    ours = settings_in(fields or {})
+    return {name: value for name, value in (fields or {}).items() if name not in ours}

@@ -20,7 +20,7 @@ DRY = {
 }
 NGRAMS = {
     "no_repeat_ngram_size": [1, 2, 3, 5],
-    "no_repeat_ngram_range": [0, 0, -1, 5, 6, 12, 70],
+    "no_repeat_ngram_range": [0, 0, -1, 2, 5, 6, 12, 70],
     "no_repeat_ngram_exempt_ids": [[], [], [0], [1, 44, -1, 10**9]],
     "no_repeat_ngram_ignore_prompt": [False, False, True],
 }

@@ -4,6 +4,7 @@ Settings are a dict with canonical names. A masked logit is -inf.
 """
 
 import math
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -16,6 +17,13 @@ DEFAULT_ORDER = [
     *["top_n_sigma", "temperature", "smoothing", "top_k", "top_p", "typical", "epsilon", "eta"],
     *["tfs", "top_a", "min_p", "xtc"],
 ]
+
+# How Unicode's names begin in the scripts that are written without spaces.
+UNSPACED = (
+    *("CJK UNIFIED", "CJK COMPATIBILITY IDEOGRAPH", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA"),
+    *("COMBINING KATAKANA", "BOPOMOFO", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
+    *("IDEOGRAPHIC ITERATION", "IDEOGRAPHIC CLOSING", "IDEOGRAPHIC NUMBER ZERO"),
+)
 
 
 def softmax(logits):
@@ -33,6 +41,11 @@ def live(logits):
     return [x for x in logits if x != MASKED]
 
 
+def starts_word(text):
+    """For a text that begins with a whole character."""
+    return bool(text) and (text[0].isspace() or unicodedata.name(text[0], "").startswith(UNSPACED))
+
+
 def tokenizer_facts(tokenizer, breakers=("\n", ":", '"', "*")):
     """The keywords of `Request` that follow from a tokenizer that keeps spaces in its tokens."""
     texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
@@ -46,6 +59,8 @@ def tokenizer_facts(tokenizer, breakers=("\n", ":", '"', "*")):
         "breakers": special | {i for i, t in enumerate(texts) if any(b in t for b in breakers)},
         "sequences": sequences,
         "protected": special | {i for i, t in enumerate(texts) if "\n" in t},
+        # It leaves out those that begin with part of a character. test_whole_words.py has them.
+        "word_starts": {i for i, text in enumerate(texts) if starts_word(text)},
     }
 
 
@@ -61,6 +76,8 @@ class Request:
     breakers: set = field(default_factory=set)
     sequences: list = field(default_factory=list)
     protected: set = field(default_factory=set)
+    # None without a tokenizer.
+    word_starts: set | None = None
     xtc_fires: bool = True
     state: float | None = None
     earlier_p: list | None = None
@@ -139,6 +156,8 @@ class Request:
                 length += 1
             longest[token] = max(longest[token], length)
         allowed, logits = self.get("dry_allowed_length", 2), list(logits)
+        if self.get("dry_whole_words") and self.word_starts is not None:
+            longest = {token: longest[token] for token in longest.keys() & self.word_starts}
         for token, length in longest.items():
             if length >= allowed and not is_breaker(token):
                 growth = self.get("dry_base", 1.75) ** min(length - allowed, 256)

@@ -17,7 +17,14 @@ from samplerkit.config.fields import Layer, every_setting
 from samplerkit.config.foreign_fields import LACKING
 from samplerkit.config.policy import BUDGETS, Policy, Profile
 from samplerkit.config.presets import SHIPPED, read_file, read_preset
-from samplerkit.config.reading import is_setting, merge, overlay, read, setting_named
+from samplerkit.config.reading import (
+    merge,
+    overlay,
+    read,
+    setting_named,
+    settings_in,
+    unknown_field,
+)
 from samplerkit.errors import SettingsError, SettingsWarning, shown, unknown_name
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
@@ -122,9 +129,10 @@ class _Reader:
         budgets = {name: fields.pop(name) for name in BUDGETS if fields.get(name) is not None}
         own = read(fields)
         # Settings alone, as in earlier releases, may stand among a request's other fields.
-        unknown = [key for key in fields if not (is_setting(key) or key in LACKING)]
+        known = {*settings_in(fields), *LACKING}
+        unknown = [key for key in fields if key not in known]
         if unknown := (unknown if self._strict else own.unknown):
-            raise SettingsError(unknown_name(unknown[0], [*other_keys, *every_setting()], "key"))
+            raise unknown_field(unknown[0], [*other_keys, *every_setting()], "key")
         for value in own.layer.values():
             # Unlike a client's, an operator's value is meant even while its step is off.
             if isinstance(value, SettingsError):

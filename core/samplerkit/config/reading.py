@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -17,6 +17,13 @@ from samplerkit.steps.reserved import UNRELATED
 # Fields that only stand for settings, each with a setting of the same type.
 _INDIRECT = {"dynatemp": "ignore_prompt", "do_sample": "ignore_prompt", "dynatemp_range": "top_a"}
 _STATIC_TEMPERATURE = {"dynatemp_low": 0.0, "dynatemp_high": 0.0, "dynatemp_range": 0.0}
+# The keys of DeepSeek-OCR's processor. Without the first, the others may be another plugin's.
+_NGRAM_KEYS = {
+    "ngram_size": "no_repeat_ngram_size",
+    "window_size": "no_repeat_ngram_range",
+    "whitelist_token_ids": "no_repeat_ngram_exempt_ids",
+}
+_NGRAM_DEFAULTS = {"no_repeat_ngram_range": 100, "no_repeat_ngram_ignore_prompt": True}
 # An unknown field that starts like this is a misspelt setting, and not some other plugin's.
 _OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_", "loop_g", "loop_t")
 _SILLYTAVERN_ORDER = [
@@ -44,8 +51,20 @@ def is_setting(key: object) -> bool:
     return _normal(key) in _names(registry())
 
 
+def settings_in(fields: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The fields that `read` takes for settings, with those that are one only beside another."""
+    names = _names_among(map(_normal, fields))
+    return {key: value for key, value in fields.items() if _normal(key) in names}
+
+
 def setting_named(key: object) -> str | None:
-    return _names(registry()).get(_normal(key))
+    return _names(registry()).get(_normal(key)) or _NGRAM_KEYS.get(_normal(key))
+
+
+def unknown_field(key: str, known: Iterable[str], kind: str = "setting") -> SettingsError:
+    if key in _NGRAM_KEYS:
+        return SettingsError(f"{key} counts only beside ngram_size; or use {_NGRAM_KEYS[key]}")
+    return SettingsError(unknown_name(key, known, kind))
 
 
 def read(fields: Mapping[str, Any]) -> Reading:
@@ -63,7 +82,7 @@ def read(fields: Mapping[str, Any]) -> Reading:
     if ("api_type", "aphrodite") in sent and all(setting_named(k) != "order" for k, _ in sent):
         sent.append(("order", _SILLYTAVERN_ORDER))
 
-    reading, sent_as, names = Reading(), dict[str, str](), _names(registry())
+    reading, sent_as, names = Reading(), dict[str, str](), _names_among(key for key, _ in sent)
     for key, value in sent:
         if name := names.get(key):
             value = _checked(name, key, value, reading)
@@ -75,6 +94,8 @@ def read(fields: Mapping[str, Any]) -> Reading:
                 reading.lacking.append(key)
         elif key not in UNRELATED:
             reading.unknown.append(key)
+    if names.get("ngram_size") == _NGRAM_KEYS["ngram_size"]:
+        reading.layer = _NGRAM_DEFAULTS | reading.layer
     _settle_temperature(reading.layer)
     return reading
 
@@ -84,7 +105,7 @@ def read_shared(fields: Mapping[str, Any]) -> Reading:
     reading = read(fields)
     for name in reading.unknown:
         if name.startswith(_OUR_PREFIXES):
-            raise SettingsError(unknown_name(name, every_setting()))
+            raise unknown_field(name, every_setting())
     return reading
 
 
@@ -98,6 +119,8 @@ def overlay(*layers: Layer) -> Layer:
             merged = {name: merged[name] for name in merged.keys() - _STATIC_TEMPERATURE.keys()}
         elif "dynatemp_high" in layer:
             merged.pop("dynatemp_range", None)
+        if "dry_whole_words" in layer:
+            merged.pop("dry_whole_words_optional", None)
         merged.update(layer)
     return merged
 
@@ -111,7 +134,23 @@ def merge(*layers: Layer) -> Layer:
         middle = merged.get("temperature", 1.0)
         merged["dynatemp_low"] = merged.get("dynatemp_low") or max(middle - spread, 0.0)
         merged["dynatemp_high"] = check("dynatemp_high", middle + spread)
+    if not merged.pop("do_sample", True) and _is_greedy(merged):
+        # Before the temperature, a cut could take the best token. After it, a penalty is too late.
+        steps = registry().by_name
+        order = tuple(name for name in merged.get("order", ()) if steps[name].reads_history)
+        merged |= {"order": order, "temperature_last": False}
     return settle(merged)
+
+
+def _is_greedy(merged: Layer) -> bool:
+    """A later layer may have given a temperature."""
+    return merged.get("temperature") == 0 and not merged.get("dynatemp_high")
+
+
+def _names_among(keys: Iterable[str]) -> dict[str, str]:
+    """Another package's step keeps a name of `_NGRAM_KEYS` that it has taken."""
+    names = _names(registry())
+    return _NGRAM_KEYS | names if "ngram_size" in keys and "ngram_size" not in names else names
 
 
 @cache
@@ -153,7 +192,8 @@ def _checked(name: str, key: str, value: Any, reading: Reading) -> Any:
 
 def _settle_temperature(layer: Layer) -> None:
     if not layer.pop("do_sample", True):
-        layer.update(temperature=0.0, dynatemp=False)
+        # It stays, since the order that it has to undo may come from another layer.
+        layer.update(do_sample=False, temperature=0.0, dynatemp=False)
     # Presets keep the bounds while their switch is off.
     if not layer.get("dynatemp", True):
         layer.update(_STATIC_TEMPERATURE)

@@ -2,7 +2,7 @@
 
 from samplerkit.backends.randomness import draw_seed
 from samplerkit.config.policy_file import load_policy
-from samplerkit.config.reading import is_setting
+from samplerkit.config.reading import is_setting, settings_in
 from samplerkit.engine.admission import admit
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.native import NEUTRAL, Native
@@ -26,5 +26,6 @@ __all__ = [
     "draw_seed",
     "is_setting",
     "load_policy",
+    "settings_in",
     "within",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 from samplerkit.config.bans import read_bans
 from samplerkit.config.fields import Layer, default_values
 from samplerkit.config.policy import BUDGETS, Choice, Policy, Profile
-from samplerkit.config.reading import Reading, is_setting, overlay, read_shared
+from samplerkit.config.reading import Reading, overlay, read_shared, settings_in
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.dialects import unused_fields
 from samplerkit.engine.native import NEUTRAL, Split, split
@@ -124,8 +124,8 @@ def _asks(fields: Fields, engine: Capabilities) -> bool:
     """Whether the fields ask for a sampler that is not the engine's to handle."""
     if isinstance(fields, Settings):
         return bool(fields.model_fields_set - _NO_SAMPLERS)
-    sent = (name for name, value in fields.items() if value is not None)
-    ours = (name for name in sent if name not in engine.own_fields and is_setting(name))
+    sent = settings_in({name: value for name, value in fields.items() if value is not None})
+    ours = (name for name in sent if name not in engine.own_fields)
     return any(name.strip().lower() not in _NO_SAMPLERS for name in ours)
 
 

@@ -26,6 +26,9 @@ def rule(defaults: Layer, sent: Layer, rules: tuple[Profile, ...]) -> Ruling:
     fixed = _fixed_by(force)
     asked, sent = sent, {name: value for name, value in sent.items() if name not in fixed}
     values = merge(defaults, sent, force)
+    if "do_sample" not in force:
+        # A weaker layer's `do_sample` does not undo a forced order.
+        values |= {name: force[name] for name in ("order", "temperature_last") if name in force}
     whole = default_values() | values
     forced = [
         name for name in asked if name in fixed and name in whole and asked[name] != whole[name]

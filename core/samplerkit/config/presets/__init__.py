@@ -120,7 +120,9 @@ def _extend(draft: Draft, lineage: tuple[Path, ...]) -> tuple[Path, ...]:
     if len(lineage) == MAX_FILES:
         raise SettingsError(f"preset {shown(name)} makes a chain of more than {MAX_FILES} files")
     base = _read(path, None, lineage)
-    draft.layer = merge(base.layer, draft.layer)
+    # A request may yet give a temperature, or an order, so `do_sample` is left for it.
+    greedy = {"do_sample": False} if "do_sample" in base.layer | draft.layer else {}
+    draft.layer = merge(base.layer, draft.layer, {"do_sample": True}) | greedy
     draft.forced |= base.force.keys()
     draft.bans = base.bans | draft.bans
     for kind in ("unknown", "lacking", "ineffective", "notes"):

@@ -80,7 +80,7 @@ class Draft:
 
     def turn_off(self, steps: Iterable[str]) -> list[str]:
         """Returns those that were on."""
-        wanted = set(steps)
+        wanted = set(steps) - ({"temperature"} if "do_sample" in self.layer else set())
         settings = SimpleNamespace(**default_values() | merge(self.layer))
         found = [step for step in active_steps(settings) if step.name in wanted]
         for step in found:

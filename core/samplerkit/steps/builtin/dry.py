@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from samplerkit.arrays import Ids
 from samplerkit.errors import SettingsError
 from samplerkit.steps import values
 from samplerkit.steps.base import HistoryStep, Setting
 from samplerkit.text import breakers
+from samplerkit.text.cache import cached_table
 from samplerkit.text.vocabulary import Tokens
+from samplerkit.text.words import within_words
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,6 +40,9 @@ class Dry(HistoryStep):
         "dry_breaker_ids": Setting(
             (), annotation=values.TokenIds, aliases=("dry_sequence_breaker_ids",), in_table=True
         ),
+        "dry_whole_words": Setting(False, in_table=True),
+        # For a preset, which has to serve programs without a tokenizer too.
+        "dry_whole_words_optional": Setting(False, in_table=True),
     }
     example = {"dry_multiplier": 0.8}
     may_mask = False
@@ -43,11 +50,14 @@ class Dry(HistoryStep):
     def check(self, settings: Any, has_tokenizer: bool) -> None:
         if settings.dry_sequence_breakers and not has_tokenizer:
             raise SettingsError("dry_sequence_breakers needs a tokenizer; or use dry_breaker_ids")
+        if settings.dry_whole_words and not (has_tokenizer or settings.dry_whole_words_optional):
+            raise SettingsError("dry_whole_words needs a tokenizer")
 
     def make_table(self, settings: Any, tokens: Tokens) -> Ids:
         strings = settings.dry_sequence_breakers
         strings = DEFAULT_BREAKERS if strings is None else strings
-        return breakers.breaker_table(tokens, strings, settings.dry_breaker_ids)
+        make = _whole_word_table if settings.dry_whole_words else breakers.breaker_table
+        return make(tokens, strings, settings.dry_breaker_ids)
 
     def apply(self, rows: Rows) -> Tensor:
         from samplerkit.backends.plain.breakers import length_after_breakers
@@ -64,6 +74,22 @@ class Dry(HistoryStep):
         penalties = (rows.setting("dry_multiplier") * growth).clamp(max=MAX_PENALTY)
         spared = (lengths < allowed) | rows.in_token_set(rows.tokens, rows.table(breakers.SPARED))
         return rows.logits - penalties.masked_fill(spared, 0)
+
+
+@cached_table
+def _whole_word_table(tokens: Tokens, strings: tuple[str, ...], ids: tuple[int, ...]) -> Ids:
+    """The breakers' table, then the set that it spares: breakers, and tokens within a word."""
+    table = breakers.breaker_table(tokens, strings, ids)
+    if tokens.vocabulary is None:
+        return table
+    singles = table[breakers.TOKENS + 1 :][: table[breakers.TOKENS]]
+    within = within_words(tokens.vocabulary)[1:]
+    spared = np.zeros(max(len(singles), len(within)), np.int32)
+    for words in (singles, within):
+        spared[: len(words)] |= words
+    whole = np.concatenate([table, [len(spared)], spared], dtype=np.int32)
+    whole[breakers.SPARED] = len(table)
+    return whole
 
 
 STEP = Dry()
