@@ -13,7 +13,7 @@ from samplerkit.text.vocabulary import Vocabulary
 _UNSPACED = (
     (0x0E00, 0x109F),  # Thai, Lao, Tibetan, Myanmar
     (0x1780, 0x17FF),  # Khmer
-    (0x3005, 0x3007),  # 々 〆 〇
+    (0x3005, 0x3007),  # The iteration mark, the closing mark and zero
     (0x3040, 0x312F),  # Hiragana, katakana, bopomofo
     (0x31F0, 0x31FF),  # Small katakana
     (0x3400, 0x4DBF),  # Han
@@ -41,7 +41,7 @@ def within_words(vocabulary: Vocabulary) -> Ids:
         if not character:
             return False
         codes = _code_points(character)
-        return 2 * np.count_nonzero(is_start[codes.start : codes.stop]) > len(codes)
+        return 2 * int(np.count_nonzero(is_start[codes.start : codes.stop])) > len(codes)
 
     starts = [starts_word(data and data[: _LENGTHS[data[0]]]) for data in vocabulary.token_bytes]
     return token_set(np.flatnonzero(np.logical_not(starts)))
