@@ -4,10 +4,12 @@ Settings are a dict with canonical names. A masked logit is -inf.
 """
 
 import math
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 
 MASKED = -math.inf
+MASKED_FROM = -1e9
 HISTORY_STEPS = ["penalties", "dry", "no_repeat_ngram"]
 LAST_STEPS = ["adaptive_p", "mirostat"]
 DEFAULT_ORDER = [
@@ -15,6 +17,13 @@ DEFAULT_ORDER = [
     *["top_n_sigma", "temperature", "smoothing", "top_k", "top_p", "typical", "epsilon", "eta"],
     *["tfs", "top_a", "min_p", "xtc"],
 ]
+
+# How Unicode's names begin in the scripts that are written without spaces.
+UNSPACED = (
+    *("CJK UNIFIED", "CJK COMPATIBILITY IDEOGRAPH", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA"),
+    *("COMBINING KATAKANA", "BOPOMOFO", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
+    *("IDEOGRAPHIC ITERATION", "IDEOGRAPHIC CLOSING", "IDEOGRAPHIC NUMBER ZERO"),
+)
 
 
 def softmax(logits):
@@ -32,6 +41,11 @@ def live(logits):
     return [x for x in logits if x != MASKED]
 
 
+def starts_word(text):
+    """For a text that begins with a whole character."""
+    return bool(text) and (text[0].isspace() or unicodedata.name(text[0], "").startswith(UNSPACED))
+
+
 def tokenizer_facts(tokenizer, breakers=("\n", ":", '"', "*")):
     """The keywords of `Request` that follow from a tokenizer that keeps spaces in its tokens."""
     texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
@@ -45,6 +59,8 @@ def tokenizer_facts(tokenizer, breakers=("\n", ":", '"', "*")):
         "breakers": special | {i for i, t in enumerate(texts) if any(b in t for b in breakers)},
         "sequences": sequences,
         "protected": special | {i for i, t in enumerate(texts) if "\n" in t},
+        # It leaves out those that begin with part of a character. test_whole_words.py has them.
+        "word_starts": {i for i, text in enumerate(texts) if starts_word(text)},
     }
 
 
@@ -60,6 +76,8 @@ class Request:
     breakers: set = field(default_factory=set)
     sequences: list = field(default_factory=list)
     protected: set = field(default_factory=set)
+    # None without a tokenizer.
+    word_starts: set | None = None
     xtc_fires: bool = True
     state: float | None = None
     earlier_p: list | None = None
@@ -138,6 +156,8 @@ class Request:
                 length += 1
             longest[token] = max(longest[token], length)
         allowed, logits = self.get("dry_allowed_length", 2), list(logits)
+        if self.get("dry_whole_words") and self.word_starts is not None:
+            longest = {token: longest[token] for token in longest.keys() & self.word_starts}
         for token, length in longest.items():
             if length >= allowed and not is_breaker(token):
                 growth = self.get("dry_base", 1.75) ** min(length - allowed, 256)
@@ -145,13 +165,19 @@ class Request:
         return logits
 
     def no_repeat_ngram(self, logits, history):
-        n, window = self.get("no_repeat_ngram_size"), history[self.start(history) :]
+        n = self.get("no_repeat_ngram_size")
         if not n:
             return logits
+        start = self.start(history, self.get("no_repeat_ngram_range"))
+        if self.get("no_repeat_ngram_ignore_prompt"):
+            start = max(start, self.prompt_length)
+        # An id outside the vocabulary equals no other, not even one of the same number.
+        window = [token if 0 <= token < len(logits) else object() for token in history[start:]]
         grams = [window[at : at + n] for at in range(len(window) - n + 1)]
         banned = {gram[-1] for gram in grams if gram[:-1] == window[len(window) - n + 1 :]}
+        banned -= set(self.get("no_repeat_ngram_exempt_ids", []))
         masked = [MASKED if token in banned else x for token, x in enumerate(logits)]
-        return masked if live(masked) else logits
+        return masked if any(x > MASKED_FROM for x in masked) else logits
 
     def top_n_sigma(self, logits, _):
         if self.get("top_n_sigma") <= 0:
