@@ -45,8 +45,9 @@ COPIES = {
     "Chinese sentences": [
         ("sentence", "今天天气很好我们去公园散步"),
         ("sentence", "图书馆每天早上八点开门"),
-        ("sentence", "他的名字叫欧阳文山"),
+        ("sentence", "请在下班之前把窗户关好"),
     ],
+    "Chinese names": [("name", "欧阳文山"), ("name", "司马青衫"), ("name", "诸葛明华")],
 }
 LOOPS = {
     "English loops": [
@@ -133,10 +134,11 @@ def with_a_model(name, show):
             begun = unit * max(ROUNDS, 24 // len(unit))
             replies = model.replies("Write a long story.", begun, LOOP_TOKENS)
             for column, tokens in zip(COLUMNS, replies, strict=True):
-                reply = model.tokenizer.decode(tokens)
-                left[column] += begun.strip() not in reply
-                copied[column] += sum(repeated(model.encode(begun), tokens))
-                show(column, reply)
+                # By repeats of any text, since a model may go on in a slightly different loop.
+                count = sum(repeated(model.encode(begun), tokens))
+                left[column] += 2 * count < LOOP_TOKENS
+                copied[column] += count
+                show(column, model.tokenizer.decode(tokens))
         total = LOOP_TOKENS * len(units) or 1
         cells = [f"{left[it]} ({copied[it] / total:.0%})" for it in COLUMNS]
         print_row(f"{label}: left (tokens in repeats), of {len(units)}", cells)

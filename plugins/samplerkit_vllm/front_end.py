@@ -117,10 +117,11 @@ class FrontEnd:
     def engines_share(self, params: Any, plan: Plan) -> Any:
         """A copy of the parameters, with only what the engine is to apply."""
         is_changed = plan.engine or plan.bans or plan.budgets or plan.ceilings
-        if not (is_changed or settings_in(params.extra_args or {})):
+        theirs = _without_settings(params.extra_args, plan)
+        if not is_changed and len(theirs) == len(params.extra_args or ()):
             return params
         params = params.clone()
-        params.extra_args = _without_settings(params.extra_args) or None
+        params.extra_args = theirs or None
         for name, value in (plan.engine and plan.engine | dict(self.engine.own_fields)).items():
             setattr(params, name, copy(value))
         _add_bans_and_budgets(params, plan)
@@ -175,7 +176,7 @@ def http_params(engine: Engine, request: Any, convert: Callable[[Any], Any], def
         plan = earlier.plan
     values = {**plan.engine, **engine.own_fields} if plan.engine else {}
     if xargs := getattr(request, engine.xargs, None):
-        values[engine.xargs] = _without_settings(xargs)
+        values[engine.xargs] = _without_settings(xargs, plan)
     changes = {name: values[name] for name in values.keys() & type(request).model_fields}
     params = convert(request.model_copy(update=changes) if changes else request)
     _add_bans_and_budgets(params, plan)
@@ -215,7 +216,7 @@ def _changed(params: Any, unset: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value != unset[name]}
 
 
-def _without_settings(fields: Mapping[str, Any] | None) -> dict[str, Any]:
+def _without_settings(fields: Mapping[str, Any] | None, plan: Plan) -> dict[str, Any]:
     """So a processor of the engine's that reads the same keys, as DeepSeek-OCR's does, is idle."""
-    ours = settings_in(fields or {})
+    ours = settings_in(fields or {}).keys() - plan.capabilities.own_samplers
     return {name: value for name, value in (fields or {}).items() if name not in ours}

@@ -125,7 +125,7 @@ def _asks(fields: Fields, engine: Capabilities) -> bool:
     if isinstance(fields, Settings):
         return bool(fields.model_fields_set - _NO_SAMPLERS)
     sent = settings_in({name: value for name, value in fields.items() if value is not None})
-    ours = (name for name in sent if name not in engine.own_fields)
+    ours = sent.keys() - engine.own_fields - set(engine.own_samplers)
     return any(name.strip().lower() not in _NO_SAMPLERS for name in ours)
 
 
