@@ -28,6 +28,7 @@ FIELDS = {
     "presence_penalty": "presence_penalty",
     "repetition_penalty": "repetition_penalty",
     "no_repeat_ngram": "no_repeat_ngram_size",
+    "banned_strings": "banned_strings",
     "dry": "dry_multiplier",
     "xtc": "xtc_probability",
     "adaptive_p": "adaptive_target",
@@ -55,6 +56,15 @@ def test_a_server_that_is_always_greedy():
 def test_ignored_samplers_are_caught_without_a_seed_or_logprobs():
     report = check_toy(ToyServer(ignores=["seed", "logprobs", "min_p", "dry_multiplier"]))
     assert faults(report) == dict.fromkeys(["seed", "min_p", "dry"], "ignored")
+
+
+class BansTooLate(ToyServer):
+    def banned(self, phrases, generated):
+        return super().banned(phrases, generated[:-1]) | set(generated[-2:-1])
+
+
+def test_a_ban_that_lets_the_string_through():
+    assert faults(check_toy(BansTooLate())) == {"banned_strings": "wrong"}
 
 
 class LooseMinP(ToyServer):

@@ -13,6 +13,7 @@ import numpy as np
 
 from tests.check.toy_model import BREAKERS, NEWLINE, WORDS, ToyModel, encode
 from tests.support import definitions
+from tests.support.banned_definition import banned_tokens, without
 from tests.support.loop_definition import find_loop
 
 
@@ -40,6 +41,9 @@ class ToyServer:
 
     def history(self, prompt, generated):
         return prompt + generated
+
+    def banned(self, phrases, generated):
+        return banned_tokens(phrases, [word.encode() for word in WORDS], generated)
 
     def draw(self, logits, generator):
         # By cumulative probability, the way that noise upsets most.
@@ -80,6 +84,8 @@ class ToyServer:
             biased = raw.copy()
             for token, bias in settings.get("logit_bias", {}).items():
                 biased[int(token) % len(WORDS)] += bias
+            if phrases := settings.get("banned_strings"):
+                biased = without(biased, self.banned(phrases, tokens))
             processed = sampler(biased, self.history(prompt, tokens))
             tokens.append(self.draw(processed, generator))
             if count := settings.get("logprobs"):

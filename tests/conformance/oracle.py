@@ -1,6 +1,7 @@
 """The oracle with the plain definitions in place of the core, so that they check the core too."""
 
 import functools
+from dataclasses import replace
 
 import torch
 
@@ -8,6 +9,7 @@ from samplerkit.testing import oracle
 from samplerkit.testing.adapter import Adapter
 from samplerkit.testing.prompts import looping_prompt, repeats
 from tests.support import reference
+from tests.support.tokenizers import MADE_UP_WORDS
 
 __all__ = ["Oracle", "adapter_for_model", "logits_of", "repeats"]
 
@@ -26,6 +28,12 @@ def logits_of(model):
 def adapter_for_model(generate, model, tokenizer=None, **facts):
     """`model` has the engine's weights in transformers, in float32 or better."""
     return Adapter(generate, logits_of(model), tokenizer, **facts)
+
+
+def with_made_up_words(oracle):
+    """For the one check that needs a tokenizer, on a tiny model that has none."""
+    oracle.adapter = replace(oracle.adapter, tokenizer=MADE_UP_WORDS)
+    return oracle
 
 
 class Oracle(oracle.Oracle):

@@ -1,13 +1,16 @@
 """The checks pass a sound engine, and each of them catches a faulty one, with either oracle."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from samplerkit.testing import oracle as core
 from tests.conformance import Adapter, Conformance
 from tests.conformance import toy_engines as toys
-from tests.conformance.oracle import Oracle
+from tests.conformance.oracle import Oracle, with_made_up_words
 from tests.support import reference
 
+NEEDS_A_TOKENIZER = "test_a_banned_string_is_looked_for_in_the_reply_alone"
 CATCHES = {
     "a_loop_ends_with_dry": [toys.ReadsTheOldBuffer],
     "a_cut_chooses_among_the_tokens_that_the_engine_allows": [toys.MasksAfterTheCuts],
@@ -66,6 +69,15 @@ def test_a_faulty_engine_is_caught(parts, check, engine, by_the_core):
         run(oracle, *arguments)
 
 
+@pytest.mark.parametrize(
+    "engine", [toys.Sound, toys.LacksTheNewestToken, toys.ForgetsThePromptLength]
+)
+def test_the_check_that_needs_a_tokenizer(parts, engine):
+    oracle = with_made_up_words(Oracle(Adapter(engine(*parts).generate, *parts)))
+    with nullcontext() if engine is toys.Sound else pytest.raises(AssertionError, match="only"):
+        getattr(Conformance, NEEDS_A_TOKENIZER)(oracle)
+
+
 def test_every_check_has_a_faulty_engine():
-    checks = {name for name in vars(Conformance) if name.startswith("test_")}
+    checks = {name for name in vars(Conformance) if name.startswith("test_")} - {NEEDS_A_TOKENIZER}
     assert checks == {f"test_{check.split()[0]}" for check in CATCHES}

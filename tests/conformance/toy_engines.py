@@ -5,7 +5,9 @@ import random
 from dataclasses import replace
 
 from tests.support import reference
+from tests.support.banned_definition import banned_tokens, without
 from tests.support.definitions import MASKED, softmax
+from tests.support.tokenizers import MADE_UP_WORDS
 
 
 class Sound:
@@ -46,7 +48,11 @@ class Sound:
         return request.prompt_with(lambda _: -1) + tokens
 
     def process(self, steps, logits, history, request):
-        return steps(reference.mask(logits, request.allowed), history)
+        logits = reference.mask(logits, request.allowed)
+        if phrases := request.settings.get("banned_strings"):
+            reply = history[steps.prompt_length :]
+            logits = without(logits, banned_tokens(phrases, MADE_UP_WORDS.token_bytes, reply))
+        return steps(logits, history)
 
     def draw(self, logits, request, chance):
         if request.settings.get("temperature") == 0 or max(logits) == MASKED:

@@ -15,7 +15,7 @@ from tests.support.banned_definition import banned_tokens, without
 from tests.support.tokenizers import SENTENCEPIECE, byte_fallback, mistral
 
 # Letters whose cases differ in length, that fold to several letters, or that have no case.
-ALPHABETS = ["ab ", "sSßẞſt ﬆ", "éÉe", "kK\u212aa", "鷹鷲a🦜", "σςΣΐι", "fiﬁﬃİ", "𐐀𐐨ŉn\0"]
+ALPHABETS = ["ab ", "sSßẞ\u017ft ﬆ", "éÉe", "kK\u212aa", "鷹鷲a🦜", "σςΣΐι", "fiﬁﬃİ", "𐐀𐐨ŉn\0"]
 
 
 def vocabulary_of(token_bytes, special=()):

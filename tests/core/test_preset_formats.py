@@ -75,7 +75,7 @@ def test_a_case_has_its_programs_values(case_file, name, format):
     [
         ("textgen-dynatemp-off", 1, ["samplerkit (assumed)", f"--format {WEBUI}"]),
         ("textgen-range-default", 0, ["penalty_range=0", "only 1024 tokens"]),
-        ("st-bans", 1, ["banned_tokens", "[42]", "logit_bias", "grammar_string", "ban_eos_token"]),
+        ("st-bans", 1, ["testament", "[42]", "logit_bias", "grammar_string", "ban_eos_token"]),
         ("st-orders", 0, ["(samplers) differs: temperature, min_p", "(sampler_order) differs"]),
         ("hf-top-k", 0, ["transformers (assumed)", "top_k=50"]),
         ("hf-empty", 0, ["top_k=50"]),
@@ -207,25 +207,39 @@ def test_tabbys_defaults_and_force(write):
 
 
 @pytest.mark.parametrize(
-    ("fields", "bans", "has_strings"),
+    ("fields", "bans", "strings"),
     [
-        ({"banned_tokens": '[1, 2]\r\n"a"\r\n\r\n[2,3]'}, {"custom_token_bans": [1, 2, 3]}, True),
-        ({"banned_tokens": "word", "ban_eos_token": "true"}, {"ban_eos_token": True}, True),
-        ({"banned_tokens": "[1]", "send_banned_tokens": False}, {}, False),
-        ({"banned_tokens": "", "ban_eos_token": False, "custom_token_bans": []}, {}, False),
-        ({"banned_tokens": ["a"], "custom_token_bans": "4"}, {"custom_token_bans": [4]}, True),
-        ({"banned_strings": ["a"]}, {}, True),
+        ({"banned_tokens": '[1, 2]\r\n"a"\r\n\r\n[2,3]'}, {"custom_token_bans": [1, 2, 3]}, "a"),
+        ({"global_banned_tokens": '"a"', "ban_eos_token": "true"}, {"ban_eos_token": True}, "a"),
+        ({"banned_tokens": '[1]\n"a"', "send_banned_tokens": False}, {}, ""),
+        ({"banned_tokens": "", "ban_eos_token": False, "custom_token_bans": []}, {}, ""),
+        ({"banned_tokens": ["a"], "custom_token_bans": "4"}, {"custom_token_bans": [4]}, "a"),
+        ({"banned_strings": ["a"], "banned_tokens": '"b"\n"a"'}, {}, "ab"),
         (
             {"sampler_order": [6, 0, 1, 3, 4, 2, 5], "use_default_badwordsids": True},
             {"ban_eos_token": True},
-            False,
+            "",
         ),
     ],
 )
-def test_bans(write, fields, bans, has_strings):
+def test_bans(write, fields, bans, strings):
     preset = read_preset(write({"temp": 0.5} | fields))
-    assert (preset.bans, bool(preset.lacking)) == (bans, has_strings)
-    assert not preset.unknown + preset.ineffective
+    assert (preset.bans, preset.values.get("banned_strings", ())) == (bans, tuple(strings))
+    assert preset.is_fully_used
+
+
+def test_banned_text_that_does_not_act_as_in_sillytavern_warns(write):
+    preset = read_preset(write({"temp": 0.5, "banned_tokens": 'word\n" {{char}} smirks"'}))
+    assert preset.values["banned_strings"] == (" {{char}} smirks",)
+    assert [text.split(" in ")[0] for text in preset.ineffective] == [
+        "text without quotes",
+        "the macros",
+    ]
+
+
+def test_tabbys_banned_strings_can_be_forced(write):
+    preset = read_preset(write({"banned_strings": {"override": ["a"], "force": True}}, "p.yml"))
+    assert preset.force == preset.values == {"banned_strings": ("a",)}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,12 @@
-"""Real tokenizers of each kind, from the files that mistral_common ships."""
+"""Tokenizers of each kind. The real ones are files that mistral_common ships."""
 
 from functools import cache
 from importlib.resources import files
 
+from samplerkit.engine import Vocabulary
+
+# For the tiny models, which have no tokenizer.
+MADE_UP_WORDS = Vocabulary([f" w{token:02}" for token in range(64)], (), lambda _: [])
 SENTENCEPIECE = "tokenizer.model.v1"
 TEKKEN = "tekken_240911.json"
 

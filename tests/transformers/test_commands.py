@@ -180,3 +180,10 @@ def test_registering_the_commands_imports_nothing_heavy():
     )
     output = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert output.split() == ["demo", "generate", "explain"]
+
+
+@pytest.mark.usefixtures("loaded_once")
+def test_explain_names_the_banned_string(run):
+    output = " ".join(run("explain", TOWN, '--set=banned_strings=["village", "Small To"]').split())
+    assert re.search(r'" town" [\d.]+% \S+ - removed by banned_strings', output)
+    assert '" town" would complete "Small To"' in output

@@ -7,6 +7,7 @@ from samplerkit.check.bench import Bench
 from samplerkit.check.client import Busy, CheckError, Client, Failed, Fields, Refused, RequestError
 from samplerkit.check.cures import cure
 from samplerkit.check.probes.added import Added
+from samplerkit.check.probes.banned import BANNED
 from samplerkit.check.probes.breaks import BREAKS
 from samplerkit.check.probes.counts import COUNT_PENALTIES
 from samplerkit.check.probes.cuts import CUTS, dynamic_temperature
@@ -28,6 +29,7 @@ PROBES: dict[str, Probe] = {
     "dynamic_temperature": dynamic_temperature,
     **{penalty.name: penalty for penalty in COUNT_PENALTIES},
     **{breaker.name: breaker for breaker in BREAKS},
+    BANNED.name: BANNED,
     "loop_guard": Guard("loop_guard", [{"loop_guard": True, "loop_tokens": 16}]),
     **{step.name: Added(step.name, [dict(step.example)]) for step in added_steps()},
     "dry_history": dry_history,

@@ -39,6 +39,7 @@ OFF: tuple[dict[str, Any], ...] = (
     {"presence_penalty": 0},
     {"dry_multiplier": 0},
     {"no_repeat_ngram_size": 0},
+    {"banned_strings": []},
     {"xtc_probability": 0},
     {"adaptive_target": -1},
     {"mirostat_mode": 0, "mirostat": 0},

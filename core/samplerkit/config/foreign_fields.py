@@ -10,6 +10,7 @@ LACKING: dict[str, tuple[float, ...]] = {
     "encoder_repetition_penalty": (1,),
     "penalty_alpha": (0,),
     "guidance_scale": (1,),
+    "banned_strings_case_sensitive": (0,),
     "dry_max_ngram": (0, 12),
     "dry_max_occurrences": (0, 8),
     "dry_early_exit_match_len": (0, 8),

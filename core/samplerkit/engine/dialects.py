@@ -5,7 +5,7 @@ from typing import Any
 
 from samplerkit.config.bans import token_ids
 from samplerkit.config.foreign_fields import LACKING
-from samplerkit.config.reading import is_setting
+from samplerkit.config.reading import settings_in
 from samplerkit.errors import SettingsError
 
 _CONSTRAINTS = {
@@ -55,7 +55,8 @@ def translate_body(
 
 def engines_fields(body: Mapping[str, Any]) -> dict[str, Any]:
     """For an engine that forbids unknown fields: the body without ours and the idle ones."""
-    return {name: body[name] for name in body if not (is_setting(name) or _is_idle(name, body))}
+    ours = settings_in(body)
+    return {name: body[name] for name in body if not (name in ours or _is_idle(name, body))}
 
 
 def unused_fields(bodies: Iterable[Mapping[str, Any]]) -> list[str]:

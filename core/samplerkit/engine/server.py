@@ -8,17 +8,20 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from samplerkit.config.policy import Policy
 from samplerkit.config.policy_file import Config, load_policy
-from samplerkit.config.reading import is_setting
+from samplerkit.config.reading import settings_in
 from samplerkit.engine.admission import admit
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.plan import Plan
 from samplerkit.engine.reports import describe
 from samplerkit.engine.request import Request
 from samplerkit.errors import SettingsError
+from samplerkit.text.folded import folded
+from samplerkit.text.phrases import is_compiled
+from samplerkit.text.vocabulary import Vocabulary
 
 # Seconds between two looks at the policy's files.
 RELOAD_AFTER = 1.0
@@ -26,6 +29,8 @@ RELOAD_AFTER = 1.0
 _LIGHT = 512
 # Seconds of rest for each second of work on large settings.
 _REST = 4
+
+Result = TypeVar("Result")
 
 
 class Server:
@@ -41,11 +46,15 @@ class Server:
         self._policy, self._fault, self._lock = Policy(), "", threading.Lock()
         if config is not None:
             self._load(config)
+        # This part of compiling banned strings is in Python, and would hold up the event loop.
+        if (vocabulary := Vocabulary.if_readable(capabilities().tokenizer)) is not None:
+            folded(vocabulary)
         self._seen, self._looked = self._versions(), time.monotonic()
         # One thread each. More would only take the interpreter from the event loop, and with a
         # single queue, requests with large settings would hold up all the others.
         self._light = ThreadPoolExecutor(1, "samplerkit")
         self._heavy = ThreadPoolExecutor(1, "samplerkit-heavy")
+        self._compiler = ThreadPoolExecutor(1, "samplerkit-compiler")
         self._rested = 0.0
 
     def policy(self) -> Policy:
@@ -76,19 +85,27 @@ class Server:
     ) -> Plan:
         """The plan, with its tables built for these end ids, so that starting a chain is quick."""
 
-        def work() -> Plan:
-            plan = admit(fields, self.policy(), capabilities, request)
+        def build(plan: Plan) -> None:
             if plan.chain is not None:
                 # A guard is refused without any, and the request's own may not have been seen yet.
                 plan.start(end_ids=end_ids or [-1] * bool(plan.chain.loop_guard))
-            return plan
+
+        def work() -> tuple[Plan, bool]:
+            plan = admit(fields, self.policy(), capabilities, request)
+            if not (is_slow := _has_new_phrases(plan)):
+                build(plan)
+            return plan, is_slow
 
         run = asyncio.get_running_loop().run_in_executor
         if _size(fields) + _size(request.extra) <= _LIGHT:
-            return await run(self._light, work)
-        return await run(self._heavy, self._paced, work)
+            plan, is_slow = await run(self._light, work)
+        else:
+            plan, is_slow = await run(self._heavy, self._paced, work)
+        if is_slow:
+            await run(self._compiler, build, plan)
+        return plan
 
-    def _paced(self, work: Callable[[], Plan]) -> Plan:
+    def _paced(self, work: Callable[[], Result]) -> Result:
         """A thread shares the interpreter with the loop, so this one rests between requests."""
         time.sleep(max(0, self._rested - time.monotonic()))
         start = time.thread_time()
@@ -121,11 +138,18 @@ class Server:
         return versions
 
 
+def _has_new_phrases(plan: Plan) -> bool:
+    """However short a list of banned strings is, compiling it reads the whole vocabulary."""
+    if plan.chain is None or not plan.chain.banned_strings:
+        return False
+    return not is_compiled(Vocabulary.of(plan.capabilities.tokenizer), plan.chain.banned_strings)
+
+
 def _size(fields: Any) -> int:
     """Of the settings among the fields. It stops counting soon after `_LIGHT`."""
     size = 0
-    for name, value in fields.items() if isinstance(fields, Mapping) else ():
-        if isinstance(value, str | list) and is_setting(name):
+    for value in settings_in(fields).values() if isinstance(fields, Mapping) else ():
+        if isinstance(value, str | list):
             items = value[:_LIGHT] if isinstance(value, list) else ()
             size += len(value) + sum(len(item) for item in items if isinstance(item, str))
     return size

@@ -51,9 +51,14 @@ class Explanation:
         self.forces_xtc = settings.seed is None and 0 < settings.xtc_probability < 1
         if self.forces_xtc:
             settings = settings.model_copy(update={"xtc_probability": 1.0})
-        self._chain = Chain(settings, tokenizer, prompt_length=len(history), end_ids=end_ids)
-        rows = [logits, *(row for _, row in trace(logits, history, self._chain))]
-        self.stages = list(map(Stage, self._chain.steps, rows, rows[1:]))
+        # Banned strings are never looked for in a prompt, which would leave little to show.
+        bans = Chain({"banned_strings": settings.banned_strings}, tokenizer, 0, end_ids)
+        others = settings.model_copy(update={"banned_strings": ()})
+        self._chain = Chain(others, tokenizer, prompt_length=len(history), end_ids=end_ids)
+        rows = [logits]
+        for chain in (bans, self._chain):
+            rows += [row for _, row in trace(rows[-1], history, chain)]
+        self.stages = list(map(Stage, bans.steps + self._chain.steps, rows, rows[1:]))
         # The model's first, then after each step.
         self.probabilities = [row.double().softmax(0) for row in rows]
         self.live = [row.isfinite() for row in rows]
@@ -81,6 +86,19 @@ class Explanation:
 
     def removed_by(self, token: int) -> str | None:
         return next((stage.step.name for stage in self.stages if stage.removed[token]), None)
+
+    def completed_by(self, token: int) -> str | None:
+        """The banned string that this token would complete."""
+        token_bytes = Vocabulary.of(self.tokenizer).token_bytes
+        before, after = (
+            b"".join(token_bytes[it] for it in ids).decode(errors="ignore").casefold()
+            for ids in (self.history, [*self.history, token])
+        )
+        for phrase in map(str, self.settings.banned_strings):
+            folded = phrase.casefold()
+            if after.find(folded, max(len(before) - len(folded) + 1, 0)) >= 0:
+                return phrase
+        return None
 
     def matches(self) -> list[Match]:
         """DRY's penalties on tokens that were still live, the likeliest token first."""

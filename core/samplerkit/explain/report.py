@@ -117,6 +117,8 @@ def _effect(facts: Explanation, stage: Stage) -> str:
         name = _name(facts, best)
         which = name if removed == 1 else f"{_count(removed)}, from {name} down"
         effect = f"removed {which} ({_percent(float(before[stage.removed].sum()))} of the mass)"
+        if stage.step.name == "banned_strings" and (phrase := facts.completed_by(best)):
+            effect += f"\nIf the text were a reply, {name} would complete {quoted(phrase)}."
     elif not changed:
         effect = "changed nothing"
     elif stage.step.name in ("dry", "penalties"):

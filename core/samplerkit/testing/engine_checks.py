@@ -11,6 +11,7 @@ from samplerkit.testing.adapter import Job
 from samplerkit.testing.oracle import SMALLEST_VOCABULARY, Oracle
 from samplerkit.testing.prompts import LOOP_TOKENS, repeats
 from samplerkit.testing.verdict import require
+from samplerkit.text.vocabulary import Vocabulary
 
 GREEDY: dict[str, Any] = {"temperature": 0}
 DRY = {**GREEDY, "dry_multiplier": 5}
@@ -87,6 +88,20 @@ def the_newest_token_counts(oracle: Oracle) -> None:
 def the_prompt_can_be_ignored(oracle: Oracle) -> None:
     settings = {**GREEDY, "no_repeat_ngram_size": 1, "ignore_prompt": True}
     oracle.check_greedy(Job(oracle.loop, settings, 5))
+
+
+def a_banned_string_is_looked_for_in_the_reply_alone(oracle: Oracle) -> None:
+    if oracle.adapter.tokenizer is None:
+        return
+    texts, loop = Vocabulary.of(oracle.adapter.tokenizer).texts, oracle.loop
+    (plain,) = oracle.generate(Job(loop, GREEDY, 3))
+    # The second would be complete at the first token, if the prompt counted.
+    runs = plain, loop[-2:] + plain[:1]
+    phrases = ["".join(texts[token] for token in run).swapcase() for run in runs]
+    job = Job(loop, {**GREEDY, "banned_strings": phrases}, 3)
+    (tokens,) = oracle.generate(job)
+    is_right = tokens[:2] == plain[:2] and tokens[2] != plain[2]
+    require(is_right, f"only the last token of {plain} should change; got {tokens}, for {job}")
 
 
 def each_row_of_a_mixed_batch_gets_its_own_result(oracle: Oracle) -> None:
@@ -175,7 +190,11 @@ CHECKS: dict[int, list[Check]] = {
         the_last_live_token_is_not_masked,
     ],
     2: [an_id_that_is_no_token_ends_a_match],
-    3: [the_newest_token_counts, the_prompt_can_be_ignored],
+    3: [
+        the_newest_token_counts,
+        the_prompt_can_be_ignored,
+        a_banned_string_is_looked_for_in_the_reply_alone,
+    ],
     4: [
         each_row_of_a_mixed_batch_gets_its_own_result,
         a_seed_decides_the_coin_whatever_the_neighbours,

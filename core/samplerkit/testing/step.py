@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
+from string import ascii_lowercase
 from typing import Any
 
 import torch
@@ -15,8 +16,10 @@ from samplerkit.runtime.chain import Chain
 from samplerkit.settings import Settings
 from samplerkit.steps import Step
 from samplerkit.steps.registry import registered
+from samplerkit.text.vocabulary import Vocabulary
 
 _ROWS, _VOCAB_SIZE = 8, 50
+_LETTERS = Vocabulary(ascii_lowercase, (), lambda _: [])
 
 
 def check_step(step: Step, settings: Mapping[str, Any] | None = None) -> None:
@@ -55,7 +58,7 @@ class _Trial:
         self.histories = [[1, 2, 3, 4][: 2 + row % 3] * (3 + row) for row in range(_ROWS)]
 
     def chains(self) -> list[Chain]:
-        return [Chain(self.settings | {"seed": row}, prompt_length=2) for row in range(_ROWS)]
+        return [Chain(self.settings | {"seed": row}, _LETTERS, 2) for row in range(_ROWS)]
 
     def run(
         self, logits: Tensor, histories: list[list[int]], chains: list[Chain] | None = None
@@ -117,7 +120,7 @@ class _Trial:
                 yield "a row gets another result alone than in a batch"
 
     def it_acts(self) -> Iterator[str]:
-        if admit(Settings.parse(self.settings), {}, Capabilities()).chain is None:
+        if admit(Settings.parse(self.settings), {}, Capabilities(tokenizer=_LETTERS)).chain is None:
             yield "these settings leave it off"
             return
         result = apply(self.logits, self.histories, self.chains())

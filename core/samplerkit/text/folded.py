@@ -106,7 +106,7 @@ def _runs(texts: list[bytes]) -> Ids:
 def _runs_after_split_capitals(texts: list[bytes]) -> Ids:
     """As `_runs`, for the tokens that finish a character which folding then changes."""
     found = list(_after_split_capitals(texts))
-    added, begun = (Strings([row[column] for row in found]) for column in (0, 1))
+    added, begun = Strings([row[0] for row in found]), Strings([row[1] for row in found])
     first, end, must_start = np.array([row[2:] for row in found], np.int64).reshape(-1, 3).T
     return np.stack([added.hashes, first, end, begun.hashes, powers(4)[begun.lengths], must_start])
 

@@ -15,6 +15,7 @@ The header has these words. Those in the plural are where a part starts.
     ENTRIES      for each of ENTRY_COUNT, by their hashes as signed numbers, ENTRY_WIDTH words
     BUCKETS      at (hash >> SHIFT) from here, its first entry; at the next word, its end
     BANS         BAN_COUNT tokens, or -1. The first ALWAYS hold a phrase by themselves
+    SPARED       the first id that is not among them
 """
 
 import numpy as np
@@ -25,8 +26,8 @@ from samplerkit.text.folded import NO_TEXT, FoldedVocabulary, as_word, folded, f
 from samplerkit.text.hashed import BASE, HashSet, Strings, changes, powers
 from samplerkit.text.vocabulary import Vocabulary
 
-LONGEST, DEPTH, TOKEN_COUNT, PACKED, SEAM_COUNT, ENTRY_COUNT, SHIFT, BAN_COUNT, ALWAYS = range(9)
-POWERS, TOKEN_PIECES, PIECES, SEAMS, ENTRIES, BUCKETS, BANS, _HEADER = range(9, 17)
+LONGEST, DEPTH, TOKEN_COUNT, PACKED, SEAM_COUNT, ENTRY_COUNT, SHIFT, BAN_COUNT = range(8)
+ALWAYS, SPARED, POWERS, TOKEN_PIECES, PIECES, SEAMS, ENTRIES, BUCKETS, BANS, _HEADER = range(8, 18)
 
 # Both start with a hash, low word first. A piece is all of a text if that lies within a phrase.
 # Else it is the longest ending with which one begins, and has the LENGTH `CUT`. SHORTER is the
@@ -85,9 +86,10 @@ def _compile(vocabulary: Vocabulary, given: tuple[str, ...]) -> Ids:
         bans,
     ]
     sizes = [longest, depth, len(of_tokens), packed, len(seams), len(keys), 64 - bits, len(bans)]
+    spared = int(np.bincount(bans, minlength=len(of_tokens) + 1).argmin())
     starts = np.cumsum([_HEADER, *map(len, parts[:-1])])
     starts[BUCKETS - POWERS] += 1 << bits - 1
-    return np.concatenate([[*sizes, always], starts, *parts], dtype=np.int32)
+    return np.concatenate([[*sizes, always, spared], starts, *parts], dtype=np.int32)
 
 
 def _needed(texts: list[bytes]) -> Strings:
@@ -155,7 +157,7 @@ def _entries(tokens: FoldedVocabulary, phrases: Strings) -> tuple[Ids, Ids, Ids,
     first, end = places[first], places[end]
     kept = np.flatnonzero(first < end)
     kept = kept[keys[kept].argsort()]
-    bans = np.append(always, tokens.by_beginning[is_listed])
+    bans: Ids = np.append(always, tokens.by_beginning[is_listed])
     return _records(keys[kept], first[kept], end[kept]), keys[kept], bans, len(always)
 
 

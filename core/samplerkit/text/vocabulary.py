@@ -59,7 +59,7 @@ class Vocabulary:
         try:
             return None if tokenizer is None else Vocabulary.of(tokenizer)
         except Exception:
-            message = "samplerkit cannot read this tokenizer, so DRY has no text breakers"
+            message = "samplerkit cannot read this tokenizer, so no step can read text"
             logging.getLogger("samplerkit").exception(message)
             return None
 

@@ -1,24 +1,27 @@
 """Where Aphrodite differs from vLLM, above all in the sampler fields that it has added."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from samplerkit import SettingsError
+from samplerkit.engine import Capabilities
 from samplerkit_patches.control import is_applied
 from samplerkit_vllm.aphrodite import runners
 from samplerkit_vllm.aphrodite.samplers_patch import FIELDS, PATCH
 from samplerkit_vllm.engine import Engine
 
 _USE_V1 = "select V1 with APHRODITE_USE_V2_MODEL_RUNNER=0"
+_PHRASE_FIELDS = ("banned_strings", "banned_strings_case_sensitive")
 _NUMBER = TypeAdapter(FiniteFloat)
 
 
 class Aphrodite(Engine):
     package = "aphrodite"
     adds_routes = ("entrypoints.serve", "register_aphrodite_serve_api_routers")
-    own_samplers = frozenset({"skew", "banned_strings"})
+    own_samplers = frozenset({"skew"})
     own_fields = FIELDS
 
     def uses_runner_v2(self, config: Any) -> bool:
@@ -33,9 +36,13 @@ class Aphrodite(Engine):
             return f"this version's Model Runner V2; {_USE_V1}"
         return super().mode_without_chains(config)
 
-    def mode_without_guard(self, request: Any) -> str | None:
-        known = "banned_strings" in self.module("sampling_params").SamplingParams.__struct_fields__
-        return "banned_strings" if known and getattr(request, "banned_strings", None) else None
+    def for_request(self, usual: Capabilities, config: Any, request: Any) -> Capabilities:
+        """The engine reads `banned_strings` only among the xargs, and only under one scheduler."""
+        xargs = getattr(request, self.xargs, None) or getattr(request, "extra_args", None)
+        if not (isinstance(xargs, Mapping) and xargs.get("banned_strings") and _rewinds(config)):
+            return usual
+        own = {*usual.own_samplers, *_PHRASE_FIELDS}
+        return replace(usual, own_samplers=own, no_guard="the engine's own banned_strings")
 
     def hands_over_own_fields(self) -> bool:
         return is_applied(PATCH.name) and not self.platform_says("is_metal")
@@ -64,6 +71,11 @@ class Aphrodite(Engine):
     def check_own_samplers(self, params: Any, config: Any) -> None:
         if params.skew and self.uses_runner_v2(config) and self.hands_over_own_fields():
             raise SettingsError(f"skew cannot be used with Model Runner V2; {_USE_V1}")
+
+
+def _rewinds(config: Any) -> bool:
+    scheduler = config.scheduler_config.get_scheduler_cls()
+    return any(base.__name__ == "PhraseScheduler" for base in scheduler.__mro__)
 
 
 APHRODITE = Aphrodite()

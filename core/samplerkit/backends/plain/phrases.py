@@ -56,11 +56,11 @@ def _recent_pieces(rows: Rows) -> Tensor:
 
     endings = _word(rows, bodies, at.ENDING)
     is_middle = endings & 0xC0 == 0x80
-    widths = 8 * sum((endings >> bits > 0).long() for bits in (0, 8, 16))
+    widths = 8 * ((endings > 0).long() + (endings > 0xFF) + (endings > 0xFFFF))
     seams = pad(_word(rows, bodies, at.OPENING), (1, 0)).narrow(1, 0, size)
     goes_on = pad(is_middle, (1, 0)).narrow(1, 0, size).logical_not()
     for back in range(at.LONGEST_CHARACTER):
-        longer = seams << torch.narrow(widths, 1, back, size) | endings.narrow(1, back, size)
+        longer = seams << widths.narrow(1, back, size) | endings.narrow(1, back, size)
         seams, goes_on = longer.where(goes_on, seams), goes_on & is_middle.narrow(1, back, size)
     return torch.stack([_pieces_of(rows, seams), bodies.narrow(1, 0, size)], 2).flatten(1)
 

@@ -60,7 +60,7 @@ def _piece_of_seam(table: Ids, seam: int) -> int:
 
 
 @kernel(*for_histories(INT, IDS32, INT))
-def _runs(history: Ids, start: int, table: Ids, vocab_size: int) -> list[tuple[int, int]]:
+def _runs(history: Ids, start: int, table: Ids, vocab_size: int) -> list[tuple[np.int64, np.int64]]:
     """The runs of the table's bans that hold after this history, which is read from `start`."""
     runs = [(np.int64(0), np.int64(table[at.ALWAYS]))]
     unread, later_hash, later_bytes, opening, is_seam = len(history), 0, 0, 0, True
@@ -113,14 +113,19 @@ def _completing(history: Ids, start: int, table: Ids, vocab_size: int) -> Ids:
     return tokens[:count]
 
 
+@inline
+def _leaves_live(banned: Ids, logits: Floats) -> bool:
+    return bool((logits > MASKED_FROM).sum() > (logits[banned] > MASKED_FROM).sum())
+
+
 @kernel(*for_histories(INT, IDS32, LOGITS))
 def _mask(history: Ids, start: int, table: Ids, logits: Floats) -> None:
-    tokens = _completing(history, start, table, len(logits))
-    old = np.empty(len(tokens), np.float32)
-    for i in range(len(tokens)):
-        old[i], logits[tokens[i]] = logits[tokens[i]], -np.inf
-    for logit in logits:
-        if logit > MASKED_FROM:
-            return
-    for i in range(len(tokens)):
-        logits[tokens[i]] = old[i]
+    # Usually a token that is never banned is live, and nothing may have to be put back.
+    is_safe = table[at.SPARED] < len(logits) and logits[table[at.SPARED]] > MASKED_FROM
+    if not is_safe and not _leaves_live(_completing(history, start, table, len(logits)), logits):
+        return
+    bans = table[table[at.BANS] :].view(np.uint32)
+    for first, end in _runs(history, start, table, len(logits)):
+        for token in bans[first:end]:
+            if token < len(logits):
+                logits[token] = -np.inf
