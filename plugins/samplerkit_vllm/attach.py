@@ -119,7 +119,7 @@ async def _admit_http(check_model: Any, handler: Any, args: Any, kwargs: Any) ->
         generates = any(
             hasattr(request, f"to_{it}") for it in ("sampling_params", "chat_completion_request")
         )
-        beams = hasattr(request, "to_beam_search_params") and getattr(request, "use_beam_search", 0)
+        beams = getattr(request, "use_beam_search", 0) and hasattr(request, "to_beam_search_params")
         with front.engine.refusing():
             if generates and not beams:
                 front_end.admitted.set(await front.admit_http(handler, request))

@@ -15,35 +15,37 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from samplerkit import Chain
+from samplerkit.backends.gpu.entry import run_pass
+from samplerkit.runtime import self_test
+from samplerkit.runtime.batched.chains import run_batch
 from samplerkit.runtime.device_slots import DeviceSlots
+from samplerkit.runtime.precision import as_float32
 from samplerkit.runtime.slots import StepRows
-from samplerkit.steps.registry import registry
 
 VOCAB = 128_256
 
 
 def binaries():
-    from samplerkit.runtime.batched import fused_kernel, launches, mirror_kernel
-
-    kernels = [launches.history_kernel_of(step) for step in registry().steps]
-    kernels += [fused_kernel.fused_kernel, mirror_kernel.mirror_kernel]
-    return {
-        kernel.__module__: [len(built.kernel) for built in kernel.device_caches[0][0].values()]
-        for kernel in kernels
-        if kernel is not None
-    }
+    built = run_pass.device_caches[0][0].values()
+    return [[each.src.constants[(21,)].__name__, len(each.kernel)] for each in built]
 
 
-def serve(slots):
-    """Batches of several sizes, orders and alignments."""
-    for rows in (1, 3, 16):
+def serve():
+    """Batches of several sizes, orders, alignments and types."""
+    tokens = torch.zeros((16, 4096), dtype=torch.int32)
+    slots = DeviceSlots(
+        tokens, tokens[:, 0].clone(), VOCAB, 0, lambda words: tokens.new_zeros(words)
+    )
+    for rows, kind in [(1, torch.int32), (3, torch.int64), (16, torch.int32)]:
         settings = {"dry_multiplier": 1, "top_p": 0.5, "presence_penalty": 1, "top_k": rows}
         order = ["top_p", "dry", "top_k", "penalties"][-rows:]
-        slots.assign(rows - 1, Chain(settings | {"order": order}))
-        longs = torch.zeros(rows + 1, dtype=torch.int64)
-        ints = longs.int()
-        step = StepRows(np.arange(rows), longs[1:], longs[1:], ints[1:], ints[1:])
-        slots.apply(torch.zeros(rows, VOCAB), step)
+        chain = Chain(settings | {"order": order, "mirostat_mode": 2, "no_repeat_ngram_size": 2})
+        slots.assign(rows - 1, chain)
+        numbers = torch.zeros(rows + 1, dtype=kind)[1:]
+        logits = torch.zeros(rows * VOCAB + 1)[1:].view(rows, VOCAB)
+        slots.apply(logits, StepRows(np.arange(rows), numbers, numbers, numbers, numbers))
+        with as_float32(logits) as work:
+            run_batch(work, tokens[:rows, 1 : 1 + rows].to(kind), [chain] * rows, fuse=True)
 
 
 def main(backend, arch, warp_size):
@@ -57,14 +59,13 @@ def main(backend, arch, warp_size):
     triton.JITFunction.__getitem__ = lambda kernel, grid: functools.partial(
         kernel.run, grid=grid, warmup=True
     )
-    # No kernel runs, so nothing would fill the tensors that the torch code goes on to read.
-    torch.Tensor.new_empty = torch.Tensor.new_zeros
-
-    tokens = torch.zeros((16, 4096), dtype=torch.int32)
-    slots = DeviceSlots(tokens, tokens[:, 0].clone(), tokens.clone(), VOCAB, 0, stateful=True)
-    at_start = binaries()
-    serve(slots)
-    print(json.dumps({"at start": at_start, "after serving": binaries()}))
+    fault, at_start = self_test.find_fault(torch.device("cpu"), VOCAB), binaries()
+    # No kernel has run, so the self-test cannot have passed.
+    if not fault.startswith("disagree"):
+        sys.exit(fault)
+    self_test.kernels_work = lambda *_: True
+    serve()
+    print(json.dumps({"triton": triton.__version__, "at start": at_start, "later": binaries()}))
 
 
 if __name__ == "__main__":

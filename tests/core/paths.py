@@ -1,11 +1,14 @@
 """The core's paths behind one signature, and the comparison with the plain definitions."""
 
+from contextlib import contextmanager
+from importlib import import_module
 from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from samplerkit import Chain, apply
+from samplerkit.runtime import self_test
 from samplerkit.runtime.batched import launches
 from samplerkit.runtime.batched.chains import make_batch, run_batch
 from samplerkit.runtime.precision import as_float32
@@ -37,12 +40,29 @@ def host_history(logits, histories, chains):
     return logits
 
 
+@contextmanager
+def on_kernels(**sizes):
+    """Triton's kernels, untested at start. The interpreter pays for each program, so there a row
+    gets only two or three.
+    """
+    import_module("tests.support.interpreter")
+    few = {
+        "FEWEST_TILES": 2,
+        "WIDEST_TILE": 1 << 15,
+        "HISTORY_BLOCK": 64,
+        "MOST_HISTORY_PROGRAMS": 2,
+    }
+    with (
+        patch.multiple(launches, **({"WARPS": launches.WARPS} if USE_GPU else few) | sizes),
+        patch.object(self_test, "kernels_work", lambda *_: True),
+        np.errstate(all="ignore"),
+    ):
+        yield
+
+
 def triton(logits, histories, chains):
     logits = logits.to(KERNEL_DEVICE, copy=True)
-    # Several blocks even in a small test; few in a large one, since the interpreter pays for each.
-    block = 32 if logits.shape[1] < 1000 else 4096 if USE_GPU else 32_768
-    sizes = {"LOGITS_BLOCK": block, "HISTORY_BLOCK": 64, "HISTORY_PROGRAMS": 2}
-    with patch.multiple(launches, **sizes), np.errstate(all="ignore"), as_float32(logits) as work:
+    with on_kernels(), as_float32(logits) as work:
         run_batch(work, as_tensors(histories, KERNEL_DEVICE), chains, fuse=True)
     return logits.cpu()
 

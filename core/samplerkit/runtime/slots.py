@@ -25,6 +25,8 @@ class StepRows(NamedTuple):
     positions: Tensor
     input_ids: Tensor
     draft_numbers: Tensor
+    # On the host, if the engine has them: for each of `present`, a bound on its history's length.
+    length_bounds: Ids | None = None
 
 
 class Slots(ABC, Generic[State]):

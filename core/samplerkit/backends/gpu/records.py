@@ -1,17 +1,12 @@
-"""How Triton kernels read the records and the layout. `backends/layout.py` has their format."""
+"""How Triton kernels read a row's record and tables. `backends/layout.py` has their format."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
-from samplerkit.backends import layout, randomness, rounding
-
-LAYOUT_WIDTH = tl.constexpr(layout.LAYOUT_WIDTH)
-SLOT = tl.constexpr(layout.SLOT)
-LENGTH = tl.constexpr(layout.LENGTH)
-START = tl.constexpr(layout.START)
+from samplerkit.backends import layout, masking, randomness, rounding
 
 MIN_KEEP, IGNORE_PROMPT, PROMPT_LENGTH, _KEY_LOW, _KEY_HIGH = (
     tl.constexpr(layout.COMMON.index(name))
@@ -24,6 +19,7 @@ TABLE = tl.constexpr(layout.TABLE)
 PARAMETERS = tl.constexpr(layout.PARAMETERS)
 
 INFINITY = tl.constexpr(float("inf"))
+MASKED_FROM = tl.constexpr(masking.MASKED_FROM)
 SLACK = tl.constexpr(rounding.SLACK)
 _MULTIPLIER_0, _MULTIPLIER_1 = map(tl.constexpr, randomness.MULTIPLIERS)
 
@@ -31,10 +27,34 @@ Decorator = Callable[[Callable[..., Any]], Any]
 jit: Decorator = triton.jit
 
 
-def kernel(*varying: str) -> Decorator:
-    """Triton would compile again whenever a `varying` argument is 1 or changes its alignment."""
-    decorator: Decorator = triton.jit(do_not_specialize=varying)
-    return decorator
+class Row(NamedTuple):
+    """What a pass knows of its row. The pointers are to this row's part, unless noted."""
+
+    logits: tl.tensor
+    vocab_size: tl.tensor
+    record: tl.tensor
+    # The stage that is running; the row's first step in it, as a place in SEQUENCE; and its block.
+    stage: tl.tensor
+    turn: tl.tensor
+    block: tl.tensor
+    # The history's length, how many drafts it ends with, and a pointer to the token that was fed.
+    length: tl.tensor
+    drafts: tl.tensor
+    fed: tl.tensor
+    # `place` has the row's offsets into these three.
+    place: tl.tensor
+    tokens: tl.tensor
+    cache: tl.tensor
+    memory: tl.tensor
+    # The batch's tables: those on the device, their size, and those that did not fit there.
+    near: tl.tensor
+    near_size: tl.tensor
+    far: tl.tensor
+    # So many int32 words, which last from a step's first pass to its last.
+    scratch: tl.tensor
+    scratch_size: tl.tensor
+    # Zero before and after each launch.
+    counter: tl.tensor
 
 
 def parameter(step: Any, name: str) -> tl.constexpr:
@@ -43,22 +63,22 @@ def parameter(step: Any, name: str) -> tl.constexpr:
 
 
 @jit
-def record_of(
-    layout: tl.tensor, records: tl.tensor, record_width: tl.tensor, row: tl.tensor
-) -> tl.tensor:
-    return records + tl.load(layout + row * LAYOUT_WIDTH + SLOT) * record_width
+def load_float(pointer: tl.tensor) -> tl.tensor:
+    return tl.load(pointer).to(tl.float32, bitcast=True)
 
 
 @jit
-def load_float(pointer: tl.tensor) -> tl.tensor:
-    return tl.load(pointer).to(tl.float32, bitcast=True)
+def table_at(row: Row, word: tl.tensor) -> tl.tensor:
+    """The table whose start is in this word of the record, such as `row.block + TABLE`."""
+    start = tl.load(word)
+    return tl.where(start < row.near_size, row.near + start, row.far + (start - row.near_size))
 
 
 @jit
 def in_token_set(words: tl.tensor, tokens: tl.tensor, mask: tl.tensor) -> tl.tensor:
     listed = mask & ((tokens >> 5) < tl.load(words))
     word = tl.load(words + 1 + (tokens >> 5), mask=listed, other=0)
-    return ((word >> (tokens & 31).to(tl.int32)) & 1) != 0
+    return ((word >> (tokens & 31)) & 1) != 0
 
 
 @jit

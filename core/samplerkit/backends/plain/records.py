@@ -14,16 +14,26 @@ class StepRecords:
     """The records as one step reads them. The copies on the host give bounds without a wait."""
 
     records: Tensor
-    tables: Tensor
+    # The tables that are on the device, and after them those that did not fit there.
+    near: Tensor
+    far: Tensor
     columns: Columns
     host_records: Ids
-    host_tables: dict[int, Ids]  # By their start in `tables`.
+    host_tables: dict[int, Ids]  # By their start.
 
     def column(self, records: Tensor, name: str) -> Tensor:
         """One value of each of these records, as [records, 1]."""
         index, kind = self.columns[name]
         words = (records.view(torch.float32) if kind is float else records).narrow(1, index, 1)
         return words != 0 if kind is bool else words
+
+    def words(self, index: Tensor) -> Tensor:
+        """Words of the tables. An index past their end gives any word."""
+        near = self.near.take(index.clamp(0, len(self.near) - 1))
+        if self.far is self.near:
+            return near
+        far = self.far.take((index - len(self.near)).clamp(0, len(self.far) - 1))
+        return near.where(index < len(self.near), far)
 
     def on_host(self, name: str) -> Ids:
         """One value of each slot that has the step on."""

@@ -11,6 +11,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from samplerkit.backends.layout import EMBEDDED_TABLE
 from samplerkit.backends.plain.records import StepRecords
 from samplerkit.backends.randomness import uniform_bits
 from samplerkit.backends.rounding import SLACK
@@ -30,7 +31,10 @@ class Memory(Protocol):
 
 @dataclass
 class Rows:
-    """Rows of float32 logits that run one step together, each with its own settings."""
+    """Rows of float32 logits that run one step together, each with its own settings.
+
+    Every kind of mask has become -inf.
+    """
 
     logits: Tensor
     records: StepRecords
@@ -127,13 +131,14 @@ class Rows:
 
     def table(self, index: Tensor | int) -> Tensor:
         """Words of the step's table for each row. An index past its end gives any word."""
-        tables = self.records.tables
-        return tables.take((self.setting("table").long() + index).clamp(0, len(tables) - 1))
+        return self.records.words(self.setting("table").long() + index)
 
     def in_token_set(self, ids: Tensor, start: Tensor | int = 0) -> Tensor:
         """Whether each id is in the token set at `start` in the step's table."""
-        listed = (ids >= 0) & (ids >> 5 < self.table(start))
-        return listed & (self.table(start + 1 + (ids >> 5)) >> (ids & 31) & 1).bool()
+        return self._in_set(self.setting("table").long() + start, ids)
+
+    def is_embedded(self, positions: Tensor) -> Tensor:
+        return self._in_set(self.setting(EMBEDDED_TABLE).long(), positions)
 
     def kth_best(self, scores: Tensor, setting: str) -> Tensor:
         most = max(min(int(self.records.on_host(setting).max()), scores.shape[1]), 1)
@@ -151,10 +156,19 @@ class Rows:
     def keep_mass(self, scores: Tensor, share: Tensor) -> Tensor:
         """Keep the best-scoring tokens until their probability mass reaches `share`."""
         ranked, order = scores.sort(1, descending=True)
-        mass = self._weights.gather(1, order).cumsum(1)
+        mass = self.running_sums(self._weights.gather(1, order))
         target = mass.amax(1, keepdim=True) * share * (1 - SLACK)
         crossing = (mass < target).sum(1, keepdim=True).clamp(max=scores.shape[1] - 1)
         return self.keep_from(ranked.gather(1, crossing), scores)
+
+    @staticmethod
+    def running_sums(weights: Tensor) -> Tensor:
+        """Of numbers up to 2, on some scale. As floats, CUDA would add them in a varying order."""
+        return (weights * 2**39).long().cumsum(1).float()
+
+    def _in_set(self, start: Tensor, ids: Tensor) -> Tensor:
+        listed = (ids >= 0) & (ids >> 5 < self.records.words(start))
+        return listed & (self.records.words(start + 1 + (ids >> 5)) >> (ids & 31) & 1).bool()
 
     @cached_property
     def _records(self) -> Tensor:

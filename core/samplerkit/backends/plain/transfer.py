@@ -14,10 +14,19 @@ def copy_into(target: Tensor, source: Tensor) -> Tensor:
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
+    tensor = _staged(array, device)
     if device.type == "cpu":
         return tensor
-    # A copy from pageable memory can wait for the stream.
-    if device.type == "cuda" and torch.cuda.is_available():
-        tensor = tensor.pin_memory()
     return copy_into(torch.empty(tensor.shape, dtype=tensor.dtype, device=device), tensor)
+
+
+def write(target: Tensor, start: int, array: NDArray[Any]) -> int:
+    """Copy `array` into `target` from `start` on. Returns where it ends."""
+    copy_into(target.narrow(0, start, len(array)), _staged(array, target.device))
+    return start + len(array)
+
+
+def _staged(array: NDArray[Any], device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    # A copy from pageable memory can wait for the stream.
+    return tensor.pin_memory() if device.type == "cuda" else tensor

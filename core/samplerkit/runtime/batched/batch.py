@@ -5,20 +5,21 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from samplerkit.arrays import Ids
-from samplerkit.backends.layout import LENGTH, SLOT, STAGE, START
+from samplerkit.backends.layout import STAGE, START
+from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.backends.plain.rows import Memory, Rows
 from samplerkit.runtime.batched import launches
 from samplerkit.runtime.batched.table import Table
 from samplerkit.steps import Step
 
-# Steps in plain torch take about this many logits at a time, and at most so many bytes for each.
-CHUNK_LOGITS = 1 << 21
-CHUNK_BYTES_PER_LOGIT = 48
+# A step in plain torch allocates at most so much for each logit, or each token of history.
+BYTES_PER_LOGIT = 64
 
 
 @dataclass
@@ -26,45 +27,42 @@ class Batch(ABC):
     # Contiguous float32 [rows, vocab], edited in place.
     logits: Tensor
     table: Table
-    # int64 [rows, LAYOUT_WIDTH]
-    layout: Tensor
-    # The histories, if they are on the device; and a bound on their lengths.
-    tokens: Tensor | None
+    inputs: launches.Inputs
+    # No history that a step reads is longer.
     longest: int
 
     @abstractmethod
-    def marks(self) -> Tensor: ...
-
-    @abstractmethod
-    def memory(self, stage: int) -> Memory: ...
+    def memory(self, step: Step, stage: int) -> Memory: ...
 
     def run(self, slots: Ids, rows_per_slot: int = 1) -> None:
         """`slots` are the batch's slots, on the host. Only the device knows which row is whose."""
-        table = self.table
-        for stage, count in table.stages(slots):
-            step = table.format.step_in(stage)
-            if step in table.format.branches:
-                launches.fused(self.logits, self.layout, table.records, table.tables, stage)
-            elif not (step.reads_history and self.run_history_kernel(step, stage)):
+        for stage, count in self.table.stages(slots):
+            step = self.table.format.step_in(stage)
+            if step is None:
+                self.run_fused(stage, self.inputs)
+            elif not (step.reads_history and self.run_history_kernels(step, stage)):
                 self.run_in_torch(step, stage, min(count * rows_per_slot, len(self.logits)))
 
-    def run_history_kernel(self, step: Step, stage: int) -> bool:
-        """False if the step has none."""
-        if launches.history_kernel_of(step) is None:
+    def run_fused(self, stage: int, inputs: launches.Inputs) -> None:
+        from samplerkit.runtime.batched.fused_kernels import kernels_for
+
+        # They read no history, and so need not be compiled for each type of one.
+        inputs = inputs._replace(tokens=inputs.cache)
+        launches.launch(kernels_for(self.table.steps_in(stage)), self.logits, inputs, stage, 0)
+
+    def run_history_kernels(self, step: Step, stage: int) -> bool:
+        """False if the step has none that can run."""
+        if not self.table.format.fuse or (kernels := launches.kernels_of(step)) is None:
             return False
-        table = self.table
-        launches.history(
-            *(self.logits, self.marks(), self.tokens, self.layout, table.records, table.tables),
-            *(step.name, table.format.block_starts[step], stage),
-        )
+        launches.launch(kernels, self.logits, self.inputs, stage, self.longest)
         return True
 
     def run_in_torch(self, step: Step, stage: int, most_rows: int) -> None:
         # The rows of this stage first. Their number is bounded on the host, so nothing waits.
         idle = self._slots_running(step, stage) == self.table.idle_slot
         order = torch.argsort(idle.int(), stable=True)
-        width = max(self.logits.shape[1], self.longest if step.reads_history else 0)
-        size = max(CHUNK_LOGITS // width, 1)
+        width = self.logits.shape[1] + (self.longest if step.reads_history else 0)
+        size = max(launches.SCRATCH_BYTES // (BYTES_PER_LOGIT * width), 1)
         for start in range(0, most_rows, size):
             span = range(start, min(start + size, most_rows))
             try:
@@ -75,31 +73,44 @@ class Batch(ABC):
                 self._run_one_by_one(step, stage, order, span)
 
     def rows(self, step: Step, stage: int, picked: Tensor, span: range) -> Rows:
-        layout = self.layout.index_select(0, picked)
+        logits = self.logits.index_select(0, picked)
         return Rows(
-            self.logits.index_select(0, picked),
+            logits.where(logits > MASKED_FROM, -math.inf),
             self.table.records_for(step),
             self._slots_running(step, stage).index_select(0, picked),
-            layout.narrow(1, LENGTH, 1),
-            self.memory(stage),
+            self.inputs.positions.index_select(0, picked).unsqueeze(1) + 1,
+            self.memory(step, stage),
             span,
-            (lambda rows: self.read_history(stage, rows, layout)) if step.reads_history else None,
+            (lambda rows: self.read_history(step, stage, rows, picked))
+            if step.reads_history
+            else None,
             step.uses_randomness,
         )
 
-    def read_history(self, stage: int, rows: Rows, layout: Tensor) -> Tensor:
+    def read_history(self, step: Step, stage: int, rows: Rows, picked: Tensor) -> Tensor:
         """The last `longest` ids of each row. `Rows` blanks those before its start."""
-        assert self.tokens is not None
-        back = torch.arange(max(self.longest, 1), 0, -1, device=layout.device)
-        return self.tokens.take((layout.narrow(1, START, 1) + rows.positions - back).clamp(min=0))
+        inputs = self.inputs
+        back = torch.arange(max(self.longest, 1), 0, -1, device=picked.device)
+        at, drafts = rows.positions - back, inputs.draft_numbers.take(picked).unsqueeze(1)
+        starts = inputs.places.select(1, START).take(inputs.slots.take(picked)).unsqueeze(1)
+        committed = inputs.tokens.take((starts + at).clamp(0, inputs.tokens.numel() - 1))
+        drafted = inputs.input_ids.take((picked.unsqueeze(1) + 1 - back).clamp(min=0))
+        return committed.masked_fill(rows.is_embedded(at), -1).where(back > drafts, drafted)
 
     def fail(self, slot: int, step: Step, error: Exception) -> None:
         if (chain := self.table.chains[slot]) is not None and chain.error is None:
             chain.fail(f"the step {step.name}", error)
 
+    @cached_property
+    def sampling_slots(self) -> Tensor:
+        """Each row's slot; or the idle one, for a chunk of prefill that is not the last."""
+        inputs = self.inputs
+        is_early = inputs.positions + 1 - inputs.draft_numbers < inputs.lengths.take(inputs.slots)
+        return inputs.slots.masked_fill(is_early, self.table.idle_slot)
+
     def _slots_running(self, step: Step, stage: int) -> Tensor:
         """Each row's slot, or the idle one if the row does not run the step in this stage."""
-        slots, table = self.layout.select(1, SLOT), self.table
+        slots, table = self.sampling_slots, self.table
         stages = table.records.select(1, table.format.block_starts[step] + STAGE)
         return slots.masked_fill(stages.index_select(0, slots) != stage, table.idle_slot)
 
@@ -107,13 +118,11 @@ class Batch(ABC):
         picked = order.narrow(0, span.start, len(span))
         rows = self.rows(step, stage, picked, span)
         runs = (rows.slots != self.table.idle_slot).unsqueeze(1)
-        if not step.reads_history:
-            runs &= rows.best.isfinite()
-        result, before = step.apply(rows), rows.logits
+        runs &= rows.best > -math.inf if step.reads_history else rows.best.isfinite()
+        result, before = step.apply(rows), self.logits.index_select(0, picked)
         if not step.is_builtin:
             # Whatever it has done, a masked token stays masked and a row keeps a live token.
-            before = self.logits.index_select(0, picked)
-            result = result.reshape(before.shape).float().where(before != -math.inf, before)
+            result = result.reshape(before.shape).float().where(before > MASKED_FROM, -math.inf)
             runs &= result.amax(1, keepdim=True).isfinite()
         self.logits.index_copy_(0, picked, result.where(runs, before))
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
@@ -13,24 +13,17 @@ import torch
 from torch import Tensor
 
 from samplerkit.arrays import Histories, History, Ids
-from samplerkit.backends.layout import LAYOUT_WIDTH, LENGTH, SLOT, START
+from samplerkit.backends.layout import LOG_P, MEMORY, PLACE_WIDTH, START
 from samplerkit.backends.plain.hits import Hits
 from samplerkit.backends.plain.rows import Rows
 from samplerkit.backends.plain.transfer import upload
 from samplerkit.runtime.batched import launches
 from samplerkit.runtime.batched.batch import Batch
+from samplerkit.runtime.batched.chain_memory import ChainMemory, Member
 from samplerkit.runtime.batched.table import Table
 from samplerkit.runtime.chain import Chain
-from samplerkit.runtime.history import EMPTY, NOT_A_HISTORY
+from samplerkit.runtime.history import NOT_A_HISTORY
 from samplerkit.steps import Step
-
-
-@dataclass
-class Member:
-    chain: Chain
-    length: int
-    # Its history, if that is on the host.
-    history: Ids = field(default_factory=lambda: EMPTY)
 
 
 @dataclass
@@ -38,20 +31,32 @@ class ChainBatch(Batch):
     """Each row is its own slot. The histories are in `tokens`, or else in the members."""
 
     members: dict[int, Member]
+    tokens: Tensor | None
 
     def run_plain(self) -> None:
         """Every step in its plain form, against which the tuned kernels are checked."""
         for stage, count in self.table.stages(np.arange(len(self.logits))):
-            self.run_in_torch(self.table.format.step_in(stage), stage, count)
+            (step,) = self.table.steps_in(stage)
+            self.run_in_torch(step, stage, count)
 
-    def run_history_kernel(self, step: Step, stage: int) -> bool:
+    def run_fused(self, stage: int, inputs: launches.Inputs) -> None:
+        stateful = [step for step in self.table.steps_in(stage) if step.stateful]
+        if not stateful:
+            return super().run_fused(stage, inputs)
+        rows = sorted(row for step in stateful for row in self.table.slots_in(step, stage))
+        memory = ChainMemory([self.members[row] for row in rows], self.logits, self.tokens)
+        lines = memory.pack()
+        super().run_fused(stage, inputs._replace(memory=lines))
+        memory.unpack(lines)
+
+    def run_history_kernels(self, step: Step, stage: int) -> bool:
         if self.tokens is not None:
-            return super().run_history_kernel(step, stage)
+            return super().run_history_kernels(step, stage)
         kernels = step.kernels("cpu")
         if kernels is None or not hasattr(kernels, "find"):
             return False
         vocab_size, places, amounts = self.logits.shape[1], [], []
-        for row in self.table.slots_in(stage):
+        for row in self.table.slots_in(step, stage):
             member = self.members[row]
             tokens, row_amounts = kernels.find(member.history, member.chain, vocab_size)
             places.append(tokens + row * vocab_size)
@@ -62,69 +67,28 @@ class ChainBatch(Batch):
             kernels.scatter(self.logits, Hits(next(moved), next(moved), records, vocab_size))
         return True
 
-    def read_history(self, stage: int, rows: Rows, layout: Tensor) -> Tensor:
+    def read_history(self, step: Step, stage: int, rows: Rows, picked: Tensor) -> Tensor:
         if self.tokens is not None:
-            return super().read_history(stage, rows, layout)
-        members = self._members_in(stage)[rows.span.start : rows.span.stop]
+            return super().read_history(step, stage, rows, picked)
+        members = self.memory(step, stage).members[rows.span.start : rows.span.stop]
         ids = np.full((len(members), max(self.longest, 1)), -1, np.int64)
         for line, member in zip(ids, members, strict=True):
             line[len(line) - len(member.history) :] = member.history
         return upload(ids, rows.logits.device)
 
-    def marks(self) -> Tensor:
-        return self._marks
-
-    def memory(self, stage: int) -> ChainMemory:
-        return ChainMemory(self, self._members_in(stage))
-
-    def _members_in(self, stage: int) -> list[Member]:
-        return [self.members[row] for row in self.table.slots_in(stage)]
+    def memory(self, step: Step, stage: int) -> ChainMemory:
+        members = [self.members[row] for row in self.table.slots_in(step, stage)]
+        return ChainMemory(members, self.logits, self.tokens)
 
     @cached_property
-    def _marks(self) -> Tensor:
-        return launches.new_marks(len(self.logits), self.logits.shape[1], self.logits.device)
-
-
-@dataclass
-class ChainMemory:
-    """Keeps each row's state in its chain."""
-
-    batch: ChainBatch
-    members: list[Member]
-
-    def recall(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        members = self.members[rows.span.start : rows.span.stop]
-        for member in members:
-            if len(member.history):
-                member.chain.state.follow(member.history)
-        recalled = [member.chain.state.recall(member.length) for member in members]
-        nan = rows.logits.new_full((1,), math.nan)
-        nan_row = nan.expand(rows.logits.shape[1])
-        states = torch.stack([nan if state is None else state for state, _ in recalled])
-        log_p = torch.stack([nan_row if log_p is None else log_p for _, log_p in recalled])
-        tokens = self._newest_tokens(rows, members)
-        inside = tokens.clamp(0, log_p.shape[1] - 1)
-        return states, log_p.gather(1, inside.long()).where(inside == tokens, math.nan)
-
-    def remember(self, rows: Rows, state: Tensor, log_p: Tensor) -> None:
-        members = self.members[rows.span.start : rows.span.stop]
-        for member, *kept in zip(members, state.unbind(), log_p.unbind(), strict=True):
-            # Chunked prefill calls at positions inside the prompt, where nothing is drawn.
-            if member.length >= member.chain.prompt_length:
-                member.chain.state.remember(member.length, *kept)
-
-    def _newest_tokens(self, rows: Rows, members: list[Member]) -> Tensor:
-        if self.batch.tokens is None:
-            newest = [[member.history[-1] if member.length else -1] for member in members]
-            return upload(np.array(newest, np.int64), rows.logits.device)
-        starts = self.batch.layout.narrow(1, START, 1).index_select(0, rows.slots)
-        return self.batch.tokens.take((starts + rows.positions - 1).clamp(min=0))
+    def sampling_slots(self) -> Tensor:
+        return self.inputs.slots
 
 
 def run_batch(
     logits: Tensor, histories: Histories, chains: Sequence[Chain | None], fuse: bool | None = None
 ) -> None:
-    """`fuse` says whether to use the Triton kernels. By default they run wherever they can."""
+    """`fuse` says whether to use the Triton kernels."""
     fuse = launches.has_triton(logits.device) if fuse is None else fuse
     make_batch(logits, histories, chains, fuse).run(np.arange(len(chains)))
 
@@ -139,16 +103,13 @@ def make_batch(
 
     if isinstance(histories, Tensor) and not kernels_can_read(histories):
         histories = histories.cpu()
-    layout = np.zeros((len(chains), LAYOUT_WIDTH), np.int64)
-    layout[:, SLOT] = range(len(chains))
     members: dict[int, Member] = {}
     to_read: dict[int, History] = {}
     rows = histories.unbind() if isinstance(histories, Tensor) else histories
     for row, (chain, history) in enumerate(zip(chains, rows, strict=True)):
         if chain is not None and history is not None:
-            layout[row, LENGTH] = length = len(history)
-            members[row] = Member(chain, length)
-            if chain.reads_history and length:
+            members[row] = Member(chain, len(history))
+            if chain.reads_history and len(history):
                 to_read[row] = history
 
     tokens = None
@@ -156,20 +117,60 @@ def make_batch(
         for row, history in to_read.items():
             members[row].history = members[row].chain.reader.read(history)
     else:
-        parts = [_readable(torch.as_tensor(h, device=device)) for h in to_read.values()]
-        tokens, layout[[*to_read], START] = _joined(parts)
-
+        tokens, starts = _joined(
+            [
+                _readable(history)
+                if isinstance(history, Tensor) and history.device == device
+                else upload(members[row].chain.reader.read(history).astype(np.int64), device)
+                for row, history in to_read.items()
+            ]
+        )
+        for row, start in zip(to_read, starts, strict=True):
+            members[row].start = start
     running = [chain if row in members else None for row, chain in enumerate(chains)]
-    table, longest = Table(running, device, fuse), int(layout[:, LENGTH].max(initial=0))
-    return ChainBatch(logits, table, upload(layout, device), tokens, longest, members)
+    return _batch_of(logits, Table(running, device, fuse), members, tokens)
 
 
 def run_plain_step(step: Step, logits: Tensor, history: Ids, length: int, chain: Chain) -> None:
     """Run one step of a chain on one row, in torch."""
     table = Table([chain], logits.device, fuse=False)
-    layout = torch.tensor([[0, length, 0]], device=logits.device)
-    batch = ChainBatch(logits, table, layout, None, length, {0: Member(chain, length, history)})
+    batch = _batch_of(logits, table, {0: Member(chain, length, history)}, None)
     batch.run_in_torch(step, table.stage_of(step, 0), 1)
+
+
+def _batch_of(
+    logits: Tensor, table: Table, members: dict[int, Member], tokens: Tensor | None
+) -> ChainBatch:
+    """One upload holds the rows' slots, positions and places, and the zeros for all else."""
+    rows, line_width = len(logits), LOG_P + 2 * logits.shape[1]
+    words = np.zeros((3 + PLACE_WIDTH, rows), np.int64)
+    words[0], places = range(rows), words[3:].reshape(rows, PLACE_WIDTH)
+    lines: Counter[int] = Counter()
+    for row, member in members.items():
+        words[1, row], places[row, START] = member.length - 1, member.start
+        if member.chain.stateful and member.chain.logit_steps:
+            stage = table.stage_of(member.chain.logit_steps[-1], row)
+            places[row, MEMORY] = lines[stage] * line_width
+            lines[stage] += 1
+    moved = upload(words, logits.device)
+    counters, zeros = moved.select(0, 2).view(torch.int32).view(2, rows).unbind()
+    inputs = launches.Inputs(
+        counters=counters,
+        cache=zeros,
+        memory=zeros,
+        tokens=zeros if tokens is None else tokens,
+        slots=moved.select(0, 0),
+        positions=moved.select(0, 1),
+        input_ids=zeros,
+        draft_numbers=zeros,
+        lengths=zeros,
+        places=moved.narrow(0, 3, PLACE_WIDTH).view(rows, PLACE_WIDTH),
+        records=table.records,
+        near=table.near,
+        far=table.far,
+    )
+    longest = max((member.length for member in members.values()), default=0)
+    return ChainBatch(logits, table, inputs, longest, members, tokens)
 
 
 def _readable(history: Tensor) -> Tensor:

@@ -1,26 +1,42 @@
-"""The Triton kernels as torch operators, so that torch's tracing and fake tensors can see them."""
+"""Launching Triton passes, through a torch operator so that tracing and fake tensors see them."""
 
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from packaging.version import Version
 from torch import Tensor
 
+from samplerkit.backends.gpu.passes import Kernels, Split
 from samplerkit.steps import Step
-from samplerkit.steps.registry import registry
 
-# A history kernel runs this many programs. Each takes rows in turn, with one line of marks.
-HISTORY_PROGRAMS = 64
-HISTORY_BLOCK = 2048
-LOGITS_BLOCK = 4096
+# No step allocates more than this at a time. A larger batch is taken in several chunks.
+SCRATCH_BYTES = 96 << 20
+FEWEST_TILES, WIDEST_TILE, NARROWEST_TILE = 16, 8192, 32
+HISTORY_BLOCK, MOST_HISTORY_PROGRAMS = 1024, 64
 WARPS = 8
 
-_OLDEST_TRITON = Version("3.1")
-_LIBRARY = torch.library.Library("samplerkit", "FRAGMENT")
+_OLDEST_TRITON = Version("3.4")
+
+
+class Inputs(NamedTuple):
+    """The batch, in the order of `entry.run_pass`'s arguments. The first three are written to."""
+
+    counters: Tensor
+    cache: Tensor
+    memory: Tensor
+    tokens: Tensor
+    slots: Tensor
+    positions: Tensor
+    input_ids: Tensor
+    draft_numbers: Tensor
+    lengths: Tensor
+    places: Tensor
+    records: Tensor
+    near: Tensor
+    far: Tensor
 
 
 @cache
@@ -30,72 +46,60 @@ def has_triton(device: torch.device) -> bool:
     return Version(import_module("triton").__version__) >= _OLDEST_TRITON
 
 
-def history_kernel_of(step: Step) -> Any:
-    return getattr(step.kernels("gpu"), "kernel", None)
+def kernels_of(step: Step) -> Kernels | None:
+    return getattr(step.kernels("gpu"), "KERNELS", None)
 
 
-def new_marks(rows: int, vocab_size: int, device: torch.device) -> Tensor:
-    """Scratch for the history kernels, which leave it zeroed."""
-    return torch.zeros((min(rows, HISTORY_PROGRAMS), vocab_size), dtype=torch.int32, device=device)
+def tile_size(vocab_size: int) -> int:
+    """It depends on nothing else, so that a row's sums are the same in any batch."""
+    tile = WIDEST_TILE
+    while tile > NARROWEST_TILE and tile * (FEWEST_TILES - 1) >= vocab_size:
+        tile //= 2
+    return tile
 
 
-def _operator(arguments: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    def register(launch: Callable[..., None]) -> Callable[..., None]:
-        def on_its_device(first: Tensor, *rest: Any) -> None:
-            with torch.cuda.device_of(first):
-                launch(first, *rest)
-
-        _LIBRARY.define(f"{launch.__name__}({arguments}) -> ()")
-        _LIBRARY.impl(launch.__name__, on_its_device, "CompositeExplicitAutograd")
-        _LIBRARY.impl(launch.__name__, lambda *_: None, "Meta")
-        operator: Callable[..., None] = getattr(torch.ops.samplerkit, launch.__name__).default
-        return operator
-
-    return register
-
-
-@_operator("Tensor(a!) logits, Tensor layout, Tensor records, Tensor tables, int stage")
-def fused(logits: Tensor, layout: Tensor, records: Tensor, tables: Tensor, stage: int) -> None:
-    from samplerkit.runtime.batched.fused_kernel import fused_kernel
-
+def launch(kernels: Kernels, logits: Tensor, inputs: Inputs, stage: int, longest: int) -> None:
     rows, vocab_size = logits.shape
-    fused_kernel[(rows,)](
-        *(logits, layout, records, tables, records.shape[1], vocab_size, stage),
-        BLOCK=LOGITS_BLOCK,
-        num_warps=WARPS,
-    )
+    # Even, so that a row's scratch can hold 64-bit words.
+    width = kernels.scratch_size(vocab_size, longest) + 1 & ~1
+    chunk = min(max(SCRATCH_BYTES // (4 * width), 1), rows)
+    scratch = torch.empty((chunk, width), dtype=torch.int32, device=logits.device)
+    for first in range(0, rows, chunk):
+        if kernels.needs_zeros:
+            scratch.zero_()
+        for body, split in kernels.passes:
+            if split is Split.BY_TILE:
+                block = tile_size(vocab_size)
+                programs = -(-vocab_size // block)
+            else:
+                block = HISTORY_BLOCK
+                programs = min(max(-(-longest // block), 1), MOST_HISTORY_PROGRAMS)
+            name = f"{body.fn.__module__}:{body.fn.__name__}"
+            _run_pass(logits, scratch, *inputs, name, block, programs, first, stage)
 
 
-@_operator(
-    "Tensor(a!) logits, Tensor(b!) marks, Tensor tokens, Tensor layout, Tensor records,"
-    " Tensor tables, str step, int block_start, int stage"
+@cache
+def _function(name: str) -> Any:
+    module, _, function = name.partition(":")
+    return getattr(import_module(module), function)
+
+
+def _start_kernel(logits: Tensor, scratch: Tensor, *rest: Any) -> None:
+    inputs, (name, block, programs, first, stage) = Inputs(*rest[:-5]), rest[-5:]
+    grid = (programs, min(len(scratch), len(logits) - first))
+    sizes = (logits.shape[1], inputs.records.shape[1], len(inputs.near), scratch.shape[1])
+    with torch.cuda.device_of(logits):
+        _function("samplerkit.backends.gpu.entry:run_pass")[grid](
+            logits, scratch, *inputs, *sizes, first, stage, _function(name), block, num_warps=WARPS
+        )
+
+
+_LIBRARY = torch.library.Library("samplerkit", "FRAGMENT")
+_LIBRARY.define(
+    "run_pass(Tensor(a!) logits, Tensor(b!) scratch, Tensor(c!) counters, Tensor(d!) cache,"
+    f" Tensor(e!) memory, Tensor {', Tensor '.join(Inputs._fields[3:])},"
+    " str body, int block, int programs, int first_row, int stage) -> ()"
 )
-def history(
-    logits: Tensor,
-    marks: Tensor,
-    tokens: Tensor,
-    layout: Tensor,
-    records: Tensor,
-    tables: Tensor,
-    step: str,
-    block_start: int,
-    stage: int,
-) -> None:
-    rows, vocab_size = logits.shape
-    history_kernel_of(registry().by_name[step])[(min(rows, len(marks)),)](
-        *(logits, marks, tokens, layout, records, tables, records.shape[1], block_start),
-        *(rows, vocab_size, stage),
-        BLOCK=HISTORY_BLOCK,
-        num_warps=WARPS,
-    )
-
-
-@_operator(
-    "Tensor(a!) layout, Tensor(b!) mirror, Tensor(c!) mirrored, Tensor tokens, Tensor lengths,"
-    " Tensor records, Tensor slots, Tensor positions, Tensor input_ids, Tensor draft_numbers,"
-    " int record_width"
-)
-def mirror_rows(layout: Tensor, mirror: Tensor, *rest: Tensor | int) -> None:
-    from samplerkit.runtime.batched.mirror_kernel import mirror_kernel
-
-    mirror_kernel[(len(layout),)](layout, mirror, *rest, *mirror.shape, BLOCK=HISTORY_BLOCK)
+_LIBRARY.impl("run_pass", _start_kernel, "CompositeExplicitAutograd")
+_LIBRARY.impl("run_pass", lambda *_: None, "Meta")
+_run_pass = torch.ops.samplerkit.run_pass.default

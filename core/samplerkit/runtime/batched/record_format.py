@@ -3,9 +3,10 @@
 A batch goes through the stages once, so the number of launches does not depend on how many
 requests or different orders it has. It passes over the registered steps in their default order,
 as often as the most roundabout order needs: stage = pass number * number of steps + step number.
-All steps of the fused kernel count under one step number.
+All steps of the fused kernels count under one step number.
 """
 
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -14,32 +15,36 @@ from samplerkit.arrays import Ids
 from samplerkit.backends import layout
 from samplerkit.backends.threshold import MOST_THRESHOLDS
 from samplerkit.runtime.chain import Chain
-from samplerkit.steps import Step
+from samplerkit.steps import Step, ThresholdCut
 from samplerkit.steps.registry import Registry
 
 
 class RecordFormat:
     def __init__(self, known: Registry, fuse: bool) -> None:
         self.steps, self.fuse = known.steps, fuse
-        self.branches = _branches(self.steps) if fuse else {}
         self.block_starts: dict[Step, int] = {}
         self.width = layout.SEQUENCE + len(self.steps) + 1
         for step in self.steps:
             self.block_starts[step] = self.width
             self.width += layout.PARAMETERS + len(step.parameters)
         self.columns = {step: self._columns(step) for step in self.steps}
+        self.table_columns = {layout.EMBEDDED_TABLE: layout.EMBEDDED} | {
+            step.name: start + layout.TABLE for step, start in self.block_starts.items()
+        }
         self.stage_columns = [start + layout.STAGE for start in self.block_starts.values()]
 
         self.idle: Ids = np.zeros(self.width, np.int32)
         self.idle[layout.SEQUENCE : layout.SEQUENCE + len(self.steps) + 1] = -1
         self.idle[self.stage_columns] = -1
         self._numbers = {step: number for number, step in enumerate(self.steps)}
-        if fuse:
-            shared = min(self._numbers[step] for step in self.branches if step.is_builtin)
-            self._numbers |= dict.fromkeys(self.branches, shared)
+        # The first of our own threshold cuts, which is fused wherever it stands.
+        cuts = (step for step in self.steps if step.is_builtin and isinstance(step, ThresholdCut))
+        self._fused_number = self._numbers[next(cuts)] if fuse else -1
 
-    def step_in(self, stage: int) -> Step:
-        return self.steps[stage % len(self.steps)]
+    def step_in(self, stage: int) -> Step | None:
+        """None for a stage of the fused kernels."""
+        number = stage % len(self.steps)
+        return None if number == self._fused_number else self.steps[number]
 
     def record(self, chain: Chain | None) -> Ids:
         if chain is None:
@@ -53,13 +58,15 @@ class RecordFormat:
         floats = words.view(np.float32)
         common = (settings.min_keep, settings.ignore_prompt, chain.prompt_length, *chain.key)
         sequence = [self.block_starts[step] for step in chain.logit_steps]
-        words[: layout.SEQUENCE + len(sequence)] = (*common, *sequence)
-        passes = previous = 0
-        for step, start in zip(chain.logit_steps, sequence, strict=True):
-            number = self._numbers[step]
-            passes, previous = passes + (number < previous), number
+        words[: len(common)] = common
+        words[layout.SEQUENCE : layout.SEQUENCE + len(sequence)] = sequence
+        passes, previous = 0, -1
+        turns = zip(chain.logit_steps, sequence, self._branches(chain), strict=True)
+        for step, start, (branch, shares_stage) in turns:
+            number = self._numbers[step] if branch is None else self._fused_number
+            passes, previous = passes + (number <= previous and not shares_stage), number
             words[start + layout.STAGE] = passes * len(self.steps) + number
-            words[start + layout.BRANCH] = self.branches.get(step, -1)
+            words[start + layout.BRANCH] = -1 if branch is None else branch
             first = start + layout.PARAMETERS
             if thresholds := chain.thresholds.get(step.name):
                 # A threshold that is there twice keeps the same tokens.
@@ -70,10 +77,18 @@ class RecordFormat:
                 (floats if kind is float else words)[index] = getattr(settings, name)
         return words
 
+    def _branches(self, chain: Chain) -> Iterable[tuple[int | None, bool]]:
+        if not self.fuse:
+            return [(None, False)] * len(chain.logit_steps)
+        from samplerkit.runtime.batched.fused_steps import assign_branches
+
+        return assign_branches(chain.logit_steps, chain.settings)
+
     def _columns(self, step: Step) -> layout.Columns:
         start = self.block_starts[step]
         columns = {name: (index, int) for index, name in enumerate(layout.COMMON)}
         columns |= {"stage": (start + layout.STAGE, int), "table": (start + layout.TABLE, int)}
+        columns[layout.EMBEDDED_TABLE] = (layout.EMBEDDED, int)
         own = enumerate(step.parameters.items(), start + layout.PARAMETERS)
         return columns | {name: (index, kind) for index, (name, kind) in own}
 
@@ -81,9 +96,3 @@ class RecordFormat:
 @cache
 def record_format(known: Registry, fuse: bool) -> RecordFormat:
     return RecordFormat(known, fuse)
-
-
-def _branches(steps: tuple[Step, ...]) -> dict[Step, int]:
-    from samplerkit.runtime.batched.fused_kernel import branch_of
-
-    return {step: branch for step in steps if (branch := branch_of(step)) is not None}

@@ -7,19 +7,16 @@ from itertools import accumulate
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from samplerkit.arrays import Ids
-from samplerkit.backends.layout import STAGE, TABLE
+from samplerkit.backends.layout import STAGE
 from samplerkit.backends.plain.records import StepRecords
 from samplerkit.backends.plain.transfer import upload
 from samplerkit.runtime.batched.record_format import record_format
+from samplerkit.runtime.batched.table_pool import NO_TABLE, TablePool
 from samplerkit.runtime.chain import Chain
 from samplerkit.steps import Step
 from samplerkit.steps.registry import registry
-
-# What a step reads for a row that does not run it: an empty table, in any step's format.
-_NO_TABLE: Ids = np.zeros(16, np.int32)
 
 
 class Table:
@@ -30,58 +27,56 @@ class Table:
         chains: Sequence[Chain | None],
         device: torch.device,
         fuse: bool,
-        previous: Table | None = None,
+        pool: TablePool | None = None,
     ) -> None:
-        """With a `previous` table, only the token tables that it lacks are sent to the device."""
-        known = registry()
-        self.format = record_format(known, fuse)
+        """With a `pool`, only the token tables that it lacks are sent to the device."""
+        self.format = record_format(registry(), fuse)
         self.chains, self.idle_slot = chains, len(chains)
         self._host = np.array([*map(self.format.record, chains), self.format.idle])
 
-        # By identity. Holding the arrays keeps their ids from being used again.
-        tables = [chain.tables if chain else {} for chain in chains]
-        self._pool = {id(_NO_TABLE): _NO_TABLE} | {id(t): t for own in tables for t in own.values()}
-        sizes = [len(table) for table in self._pool.values()]
-        self._starts = dict(zip(self._pool, accumulate(sizes, initial=0), strict=False))
-        for name in set().union(*tables):
-            column = self.format.block_starts[known.by_name[name]] + TABLE
-            self._host[:-1, column] = [self._starts[id(own.get(name, _NO_TABLE))] for own in tables]
-
-        if previous is None:
-            both = upload(np.concatenate([self._host.ravel(), *self._pool.values()]), device)
-            self.records = both.narrow(0, 0, self._host.size).view(self._host.shape)
-            self.tables = both.narrow(0, self._host.size, sum(sizes))
+        owned = [chain.tables if chain else {} for chain in chains]
+        tables = {id(table): table for own in owned for table in own.values()}
+        if pool is None:
+            sizes = accumulate(map(len, tables.values()), initial=len(NO_TABLE))
+            starts = dict(zip(tables, sizes, strict=False))
         else:
-            self.records = upload(self._host, device)
-            self.tables = previous._tables_for(self._pool)
+            starts = pool.place(tables)
+        self._tables = {starts[key]: table for key, table in tables.items()}
+        for name in set().union(*owned):
+            column = [starts[id(own[name])] if name in own else 0 for own in owned]
+            self._host[:-1, self.format.table_columns[name]] = column
+
+        if pool is None:
+            both = upload(np.concatenate([self._host.ravel(), NO_TABLE, *tables.values()]), device)
+            self.records = both.narrow(0, 0, self._host.size).view(self._host.shape)
+            self.near = self.far = both.narrow(0, self._host.size, len(both) - self._host.size)
+        else:
+            self.records, self.near, self.far = upload(self._host, device), pool.near, pool.far
 
         stages = self._host[:, self.format.stage_columns]
         self._stages = np.unique(stages[stages >= 0])
-        self._runs = (stages[None] == self._stages[:, None, None]).any(2)
+        in_stage = stages[None] == self._stages[:, None, None]
+        self._runs = in_stage.any(2)
+        self._steps = {
+            stage: [self.format.steps[number] for number in np.flatnonzero(steps)]
+            for stage, steps in zip(self._stages.tolist(), in_stage.any(1), strict=True)
+        }
 
     def stages(self, slots: Ids) -> list[tuple[int, int]]:
         """The stages that these slots need, in order, each with the number of slots in it."""
         counts = self._runs.take(slots, axis=1).sum(1).tolist()
         return [pair for pair in zip(self._stages.tolist(), counts, strict=True) if pair[1]]
 
+    def steps_in(self, stage: int) -> list[Step]:
+        return self._steps[stage]
+
     def stage_of(self, step: Step, slot: int) -> int:
         return int(self._host[slot, self.format.block_starts[step] + STAGE])
 
-    def slots_in(self, stage: int) -> list[int]:
-        column = self.format.block_starts[self.format.step_in(stage)] + STAGE
+    def slots_in(self, step: Step, stage: int) -> list[int]:
+        column = self.format.block_starts[step] + STAGE
         return [*np.flatnonzero(self._host[:, column] == stage).tolist()]
 
     def records_for(self, step: Step) -> StepRecords:
-        tables = {self._starts[key]: table for key, table in self._pool.items()}
-        return StepRecords(self.records, self.tables, self.format.columns[step], self._host, tables)
-
-    def _tables_for(self, pool: dict[int, Ids]) -> Tensor:
-        if [*pool] == [*self._pool]:
-            return self.tables
-        parts = [
-            self.tables.narrow(0, self._starts[key], len(table))
-            if key in self._starts
-            else upload(table, self.tables.device)
-            for key, table in pool.items()
-        ]
-        return torch.cat(parts)
+        columns = self.format.columns[step]
+        return StepRecords(self.records, self.near, self.far, columns, self._host, self._tables)

@@ -4,7 +4,7 @@ A step's tuned kernels are optional, and lie beside it. For dry.py:
 
     dry_cpu.py   `apply(row)`, on numba. A history step may add `find` and `scatter`, for a history
                  on the host with its logits on a GPU.
-    dry_gpu.py   Triton: a history step's `kernel`, or a function that the fused kernel calls.
+    dry_gpu.py   Triton: a history step's `KERNELS`, or functions that the fused kernels call.
 """
 
 import pkgutil

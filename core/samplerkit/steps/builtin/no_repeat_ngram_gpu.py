@@ -1,53 +1,24 @@
 import triton.language as tl
 
-from samplerkit.backends.gpu.history_passes import history_kernel, mark_repeats, window
-from samplerkit.backends.gpu.records import INFINITY, STAGE, parameter, record_of
+from samplerkit.backends.gpu.bans import ban, banning
+from samplerkit.backends.gpu.history import history_of, match_lengths, read, share_of
+from samplerkit.backends.gpu.records import TABLE, Row, in_token_set, jit, parameter, table_at
 from samplerkit.steps.builtin.no_repeat_ngram import STEP
 
-_NGRAM_SIZE = parameter(STEP, "no_repeat_ngram_size")
+_SIZE = parameter(STEP, "no_repeat_ngram_size")
+_RANGE = parameter(STEP, "no_repeat_ngram_range")
+_IGNORE_PROMPT = parameter(STEP, "no_repeat_ngram_ignore_prompt")
 
 
-@history_kernel
-def kernel(
-    logits: tl.tensor,
-    marks: tl.tensor,
-    tokens: tl.tensor,
-    layout: tl.tensor,
-    records: tl.tensor,
-    tables: tl.tensor,
-    record_width: tl.tensor,
-    block_start: tl.tensor,
-    rows: tl.tensor,
-    vocab_size: tl.tensor,
-    stage: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    marks += tl.program_id(0).to(tl.int64) * vocab_size
-    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        record = record_of(layout, records, record_width, row)
-        block = record + block_start
-        if tl.load(block + STAGE) == stage:
-            history, size, _ = window(tokens, layout, record, row, 0)
-            length = tl.load(block + _NGRAM_SIZE) - 1
-            mark_repeats(history, size, length, tl.minimum(length, size), marks, vocab_size, BLOCK)
+@jit
+def ban_repeats(row: Row, BLOCK: tl.constexpr) -> None:
+    history = history_of(row, tl.load(row.block + _RANGE), tl.load(row.block + _IGNORE_PROMPT))
+    length, exempt = tl.load(row.block + _SIZE) - 1, table_at(row, row.block + TABLE)
+    first, end, stride = share_of(history, BLOCK)
+    for start in range(first, end, stride):
+        at = start + tl.arange(0, BLOCK)
+        token = read(history, at, match_lengths(history, at, length) == length)
+        ban(row, token, (token >= 0) & ~in_token_set(exempt, token, token >= 0))
 
-            # Usually the first block has a live token that stays, and the search ends there.
-            line = logits + tl.cast(row, tl.int64) * vocab_size
-            searched = 0
-            spared = 0
-            while (searched < vocab_size) & (spared == 0):
-                other = searched + tl.arange(0, BLOCK)
-                live = tl.load(line + other, mask=other < vocab_size, other=-INFINITY) > -INFINITY
-                free = tl.load(marks + other, mask=live, other=1, volatile=True) == 0
-                spared = tl.sum(free.to(tl.int32), 0)
-                searched += BLOCK
-            tl.debug_barrier()
 
-            for start in range(0, size, BLOCK):
-                at = start + tl.arange(0, BLOCK)
-                token = tl.load(history + at, mask=at < size, other=-1)
-                hit = (token >= 0) & (token < vocab_size)
-                hit &= tl.atomic_xchg(marks + token, 0, mask=hit, sem="relaxed") > 0
-                if spared > 0:
-                    tl.store(line + token, -INFINITY, mask=hit)
-            tl.debug_barrier()
+KERNELS = banning(ban_repeats)

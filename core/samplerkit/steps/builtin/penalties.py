@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.steps import values
 from samplerkit.steps.base import HistoryStep, Setting
 
@@ -51,9 +52,10 @@ class Penalties(HistoryStep):
 
 
 def penalise(logits: Tensor, repetition: Tensor, amounts: Tensor) -> Tensor:
+    is_live = logits > MASKED_FROM
     scaled = (logits / repetition).where(logits > 0, logits * repetition)
     penalised = scaled - amounts.clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
-    return penalised.clamp(-LARGEST_LOGIT, LARGEST_LOGIT).where(logits.isfinite(), logits)
+    return penalised.clamp(-LARGEST_LOGIT, LARGEST_LOGIT).where(is_live & logits.isfinite(), logits)
 
 
 STEP = Penalties()

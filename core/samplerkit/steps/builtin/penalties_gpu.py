@@ -1,14 +1,17 @@
+"""Three passes, with a word of scratch for each token: clear it, count, and take the count."""
+
 import triton.language as tl
 
-from samplerkit.backends.gpu.history_passes import history_kernel, window
+from samplerkit.backends.gpu.history import history_of, read, share_of
+from samplerkit.backends.gpu.passes import Kernels, Pass, Split
 from samplerkit.backends.gpu.records import (
     INFINITY,
+    MASKED_FROM,
     PROMPT_LENGTH,
-    STAGE,
+    Row,
     jit,
     load_float,
     parameter,
-    record_of,
 )
 from samplerkit.steps.builtin.penalties import LARGEST_LOGIT, STEP
 
@@ -17,60 +20,53 @@ _FREQUENCY = parameter(STEP, "frequency_penalty")
 _PRESENCE = parameter(STEP, "presence_penalty")
 _PENALTY_RANGE = parameter(STEP, "penalty_range")
 _LARGEST_LOGIT = tl.constexpr(LARGEST_LOGIT)
-# The bit of a mark that says a token is in the prompt. The lower ones count it in the output.
-_SEEN = tl.constexpr(1 << 30)
 
 
-@history_kernel
-def kernel(
-    logits: tl.tensor,
-    marks: tl.tensor,
-    tokens: tl.tensor,
-    layout: tl.tensor,
-    records: tl.tensor,
-    tables: tl.tensor,
-    record_width: tl.tensor,
-    block_start: tl.tensor,
-    rows: tl.tensor,
-    vocab_size: tl.tensor,
-    stage: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    marks += tl.program_id(0).to(tl.int64) * vocab_size
-    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        record = record_of(layout, records, record_width, row)
-        block = record + block_start
-        if tl.load(block + STAGE) == stage:
-            reach = tl.load(block + _PENALTY_RANGE)
-            history, size, first = window(tokens, layout, record, row, reach)
-            generated_from = tl.load(record + PROMPT_LENGTH) - first
-            for start in range(0, size, BLOCK):
-                at = start + tl.arange(0, BLOCK)
-                token = tl.load(history + at, mask=at < size, other=-1)
-                inside = (token >= 0) & (token < vocab_size)
-                generated = at >= generated_from
-                tl.atomic_or(marks + token, _SEEN, mask=inside & ~generated, sem="relaxed")
-                tl.atomic_add(marks + token, 1, mask=inside & generated, sem="relaxed")
-            tl.debug_barrier()
+@jit
+def clear_counts(row: Row, BLOCK: tl.constexpr) -> None:
+    """A count is kept as one more, since 0 says that it has been taken."""
+    history = history_of(row, tl.load(row.block + _PENALTY_RANGE), 0)
+    first, end, stride = share_of(history, BLOCK)
+    for start in range(first, end, stride):
+        at = start + tl.arange(0, BLOCK)
+        token = read(history, at, at < end)
+        tl.store(row.scratch + token, 1, mask=token >= 0)
 
-            line = logits + tl.cast(row, tl.int64) * vocab_size
-            repetition = load_float(block + _REPETITION)
-            frequency, presence = load_float(block + _FREQUENCY), load_float(block + _PRESENCE)
-            for start in range(0, size, BLOCK):
-                at = start + tl.arange(0, BLOCK)
-                token = tl.load(history + at, mask=at < size, other=-1)
-                hit = (token >= 0) & (token < vocab_size)
-                mark = tl.atomic_xchg(marks + token, 0, mask=hit, sem="relaxed")
-                hit &= mark > 0
-                count = tl.where(hit, mark & (_SEEN - 1), 0)
-                amount = _within_bounds(count * frequency + tl.where(count > 0, presence, 0))
-                old = tl.load(line + token, mask=hit, other=0)
-                new = tl.where(old > 0, old / repetition, old * repetition) - amount
-                new = _within_bounds(new)
-                tl.store(line + token, new, mask=hit & (tl.abs(old) < INFINITY))
-            tl.debug_barrier()
+
+@jit
+def count_generated(row: Row, BLOCK: tl.constexpr) -> None:
+    history = history_of(row, tl.load(row.block + _PENALTY_RANGE), 0)
+    first, end, stride = share_of(history, BLOCK)
+    for start in range(first, end, stride):
+        at = start + tl.arange(0, BLOCK)
+        token = read(history, at, at >= tl.load(row.record + PROMPT_LENGTH))
+        tl.atomic_add(row.scratch + token, 1, mask=token >= 0, sem="relaxed")
+
+
+@jit
+def penalise(row: Row, BLOCK: tl.constexpr) -> None:
+    history = history_of(row, tl.load(row.block + _PENALTY_RANGE), 0)
+    repetition = load_float(row.block + _REPETITION)
+    frequency, presence = load_float(row.block + _FREQUENCY), load_float(row.block + _PRESENCE)
+    first, end, stride = share_of(history, BLOCK)
+    for start in range(first, end, stride):
+        at = start + tl.arange(0, BLOCK)
+        token = read(history, at, at < end)
+        # The exchange lets one lane win each token.
+        count = tl.atomic_xchg(row.scratch + token, 0, mask=token >= 0, sem="relaxed") - 1
+        wins = (token >= 0) & (count >= 0)
+        amount = _within_bounds(count * frequency + tl.where(count > 0, presence, 0))
+        old = tl.load(row.logits + token, mask=wins, other=-INFINITY)
+        new = _within_bounds(tl.where(old > 0, old / repetition, old * repetition) - amount)
+        tl.store(row.logits + token, new, mask=(old > MASKED_FROM) & (old < INFINITY))
 
 
 @jit
 def _within_bounds(values: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(values, -_LARGEST_LOGIT), _LARGEST_LOGIT)
+
+
+KERNELS = Kernels(
+    tuple(Pass(body, Split.BY_HISTORY) for body in (clear_counts, count_generated, penalise)),
+    lambda vocab_size, _: vocab_size,
+)

@@ -1,7 +1,8 @@
 import triton.language as tl
 
-from samplerkit.backends.gpu.logits_passes import keep_between, load_block, statistics
+from samplerkit.backends.gpu.lines import Line, keep_between, load_block, replace
 from samplerkit.backends.gpu.records import INFINITY, jit, load_float, parameter
+from samplerkit.backends.gpu.statistics import Statistics
 from samplerkit.steps.builtin.temperature import LARGEST_SCALED, SMALLEST_TEMPERATURE, STEP
 
 _FIXED = parameter(STEP, "temperature")
@@ -13,35 +14,26 @@ _SMALLEST_TEMPERATURE = tl.constexpr(SMALLEST_TEMPERATURE)
 
 
 @jit
-def apply_temperature(
-    line: tl.tensor, size: tl.tensor, best: tl.tensor, block: tl.tensor, BLOCK: tl.constexpr
-) -> tl.tensor:
-    """Returns the new best value."""
-    divisor = load_float(block + _FIXED)
-    low, high = load_float(block + _LOW), load_float(block + _HIGH)
-    if high > low:
-        _, entropy, count, _ = statistics(line, size, best, BLOCK)
-        share = tl.minimum(tl.maximum(entropy / tl.log(tl.maximum(count, 2)), 0), 1)
-        exponent = load_float(block + _EXPONENT)
-        share = tl.where(exponent > 0, tl.exp(exponent * tl.log(share)), 1)
-        divisor = tl.where(count > 1, low + (high - low) * share, 1)
-    if divisor < _SMALLEST_TEMPERATURE:
-        best = keep_between(line, size, best, INFINITY, best, INFINITY, BLOCK)
-    else:
-        shift = tl.where(tl.abs(best) > divisor * _LARGEST_SCALED, best, 0)
-        best = _divide(line, size, shift, divisor, BLOCK)
-    return best
+def fixed_temperature(block: tl.tensor) -> tl.tensor:
+    return load_float(block + _FIXED)
 
 
 @jit
-def _divide(
-    line: tl.tensor, size: tl.tensor, shift: tl.tensor, divisor: tl.tensor, BLOCK: tl.constexpr
-) -> tl.tensor:
-    peaks = tl.full([BLOCK], -INFINITY, tl.float32)
-    for start in range(0, size, BLOCK):
-        at, values = load_block(line, start, size, BLOCK)
-        values = (values - shift) / divisor
-        tl.store(line + at, values, mask=at < size)
-        peaks = tl.where(values > peaks, values, peaks)
-    tl.debug_barrier()
-    return tl.max(peaks, 0)
+def apply_temperature(
+    line: Line, statistics: Statistics, block: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    divisor, best = fixed_temperature(block), statistics.best
+    low, high = load_float(block + _LOW), load_float(block + _HIGH)
+    if high > low:
+        share = statistics.entropy / tl.log(tl.maximum(statistics.live, 2))
+        share = tl.minimum(tl.maximum(share, 0), 1)
+        exponent = load_float(block + _EXPONENT)
+        share = tl.where(exponent > 0, tl.exp(exponent * tl.log(share)), 1)
+        divisor = tl.where(statistics.live > 1, low + (high - low) * share, 1)
+    if divisor < _SMALLEST_TEMPERATURE:
+        keep_between(line, best, INFINITY, best, INFINITY, BLOCK)
+    else:
+        shift = tl.where(tl.abs(best) > divisor * _LARGEST_SCALED, best, 0)
+        for start in range(0, line.size, BLOCK):
+            at, values = load_block(line, start, BLOCK)
+            replace(line, at, (values - shift) / divisor)

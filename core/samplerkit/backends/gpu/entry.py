@@ -1,0 +1,77 @@
+"""The one Triton kernel that is launched. It finds its row, and hands that to a pass's body."""
+
+import triton
+import triton.language as tl
+
+from samplerkit.backends import layout
+from samplerkit.backends.gpu.records import SEQUENCE, STAGE, Decorator, Row
+
+_PLACE_WIDTH = tl.constexpr(layout.PLACE_WIDTH)
+
+# Triton would compile again whenever one of these is 1 or changes its alignment.
+_VARYING = """
+    scratch counters cache memory tokens slots positions input_ids draft_numbers lengths places
+    records near far record_width near_size scratch_size first_row stage
+"""
+_kernel: Decorator = triton.jit(do_not_specialize=_VARYING.split())
+
+
+@_kernel
+def run_pass(
+    logits: tl.tensor,
+    scratch: tl.tensor,
+    counters: tl.tensor,
+    cache: tl.tensor,
+    memory: tl.tensor,
+    tokens: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    input_ids: tl.tensor,
+    draft_numbers: tl.tensor,
+    lengths: tl.tensor,
+    places: tl.tensor,
+    records: tl.tensor,
+    near: tl.tensor,
+    far: tl.tensor,
+    vocab_size: tl.tensor,
+    record_width: tl.tensor,
+    near_size: tl.tensor,
+    scratch_size: tl.tensor,
+    first_row: tl.tensor,
+    stage: tl.tensor,
+    BODY: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    number = first_row + tl.program_id(1).to(tl.int64)
+    slot, drafts = tl.load(slots + number), tl.load(draft_numbers + number)
+    length = tl.load(positions + number).to(tl.int32) + 1
+    record = records + slot * record_width
+    turn = 0
+    start = tl.load(record + SEQUENCE)
+    while (start >= 0) & (tl.load(record + tl.maximum(start, 0) + STAGE) != stage):
+        turn += 1
+        start = tl.load(record + SEQUENCE + turn)
+    # A chunk of prefill that is not the last one samples nothing.
+    if (start >= 0) & (length - drafts >= tl.load(lengths + slot)):
+        row = Row(
+            logits + number * vocab_size,
+            vocab_size,
+            record,
+            stage,
+            turn,
+            record + start,
+            length,
+            drafts,
+            input_ids + number,
+            places + slot * _PLACE_WIDTH,
+            tokens,
+            cache,
+            memory,
+            near,
+            near_size,
+            far,
+            scratch + (number - first_row) * scratch_size,
+            scratch_size,
+            counters + number,
+        )
+        BODY(row, BLOCK)

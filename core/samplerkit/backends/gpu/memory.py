@@ -1,0 +1,55 @@
+"""A stateful step's memory in Triton. `backends/layout.py` has its format."""
+
+import triton.language as tl
+
+from samplerkit.backends import layout
+from samplerkit.backends.gpu.lines import Line, load_block, tokens_at
+from samplerkit.backends.gpu.records import INFINITY, Row, jit, load_float
+from samplerkit.backends.gpu.statistics import Statistics
+
+_MEMORY, _STATES, _POSITIONS, _DRAWN_AT, _PENDING, _LOG_P = (
+    tl.constexpr(getattr(layout, name))
+    for name in ("MEMORY", "STATES", "POSITIONS", "DRAWN_AT", "PENDING", "LOG_P")
+)
+_IN_RING = tl.constexpr(layout.RING - 1)
+
+
+@jit
+def recall(row: Row, initial: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The state, and the newest token's log-probability if it is still to be counted, or -inf."""
+    memory, previous = row.memory + tl.load(row.place + _MEMORY), row.length - 1
+    follows = tl.load(memory + _DRAWN_AT) == previous
+    position = tl.where(follows, previous, row.length)
+    state = load_float(memory + _STATES + (position & _IN_RING))
+    known = tl.load(memory + _POSITIONS + (position & _IN_RING)) == position
+    token = tl.load(row.fed)
+    is_token = (token >= 0) & (token < row.vocab_size)
+    entry = memory + _LOG_P + tl.where(is_token, token, 0)
+    listed = is_token & (tl.load(entry + row.vocab_size) == previous)
+    log_p = tl.where(listed, load_float(entry), load_float(memory + _PENDING))
+    state = tl.where(known & (tl.abs(state) < INFINITY), state, initial)
+    return state, tl.where(follows & (log_p > -INFINITY), log_p, -INFINITY)
+
+
+@jit
+def remember_state(row: Row, state: tl.tensor) -> None:
+    memory = row.memory + tl.load(row.place + _MEMORY)
+    # Every warp has to have recalled first.
+    tl.debug_barrier()
+    tl.store(memory + _STATES + (row.length & _IN_RING), state.to(tl.int32, bitcast=True))
+    tl.store(memory + _POSITIONS + (row.length & _IN_RING), row.length)
+    tl.store(memory + _DRAWN_AT, row.length)
+    tl.store(memory + _PENDING, tl.full([], -INFINITY, tl.float32).to(tl.int32, bitcast=True))
+
+
+@jit
+def remember_log_p(row: Row, line: Line, statistics: Statistics, BLOCK: tl.constexpr) -> None:
+    """Of the live tokens only, since the memory may lie across PCIe."""
+    entries = row.memory + tl.load(row.place + _MEMORY) + _LOG_P
+    for start in range(0, line.size, BLOCK):
+        at, values = load_block(line, start, BLOCK)
+        live = values > -INFINITY
+        entry = entries + tokens_at(line, at, live)
+        log_p = values - statistics.best - tl.log(statistics.total)
+        tl.store(entry, log_p.to(tl.int32, bitcast=True), mask=live)
+        tl.store(entry + row.vocab_size, row.length, mask=live)

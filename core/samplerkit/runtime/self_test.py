@@ -1,0 +1,89 @@
+"""Before a device's kernels serve, they must agree with plain torch on a small fixed batch."""
+
+import logging
+import string
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samplerkit.backends.plain.transfer import upload
+from samplerkit.runtime.batched import launches
+from samplerkit.runtime.batched.chains import make_batch, run_batch
+from samplerkit.runtime.chain import Chain
+from samplerkit.steps.registry import registry
+from samplerkit.text.vocabulary import Vocabulary
+
+logger = logging.getLogger("samplerkit")
+
+_LETTERS = string.ascii_lowercase
+# Each call adds a token, and the second shows whether a stateful step has followed the first.
+_HISTORY = [0, 1, 2, 3, 4, 0, 1, 2, 5, 0, 1, 2, 3, 4, 0, 1, 2]
+_PROMPT_LENGTH = 4
+# Beyond each step alone: breakers of several tokens, steps on survivors, and a flat row.
+_CHAINS: list[dict[str, Any]] = [
+    {"dry_multiplier": 0.8, "dry_sequence_breakers": ["ea"], "min_p": 0.01, "xtc_probability": 1},
+    {"temperature": 1.5, "top_k": 20, "tfs": 0.9, "mirostat_mode": 2, "mirostat_tau": 1.3},
+    {"top_p": 0.9, "dynatemp_high": 2, "smoothing_factor": 0.1, "temperature_last": True},
+    {"min_p": 0.01, "adaptive_target": 0.3},
+    {"temperature": 1000, "min_p": 0.5},
+]
+
+
+def examples() -> list[dict[str, Any]]:
+    """Settings for each built-in step that works on the logits."""
+    return [{**step.example} for step in registry().steps if step.is_builtin and step.on_logits]
+
+
+def chain_of(settings: dict[str, Any]) -> Chain:
+    return Chain(settings | {"seed": 0}, _alphabet(), _PROMPT_LENGTH)
+
+
+@cache
+def kernels_work(device: torch.device, vocab_size: int) -> bool:
+    """Compiles them too, so that no request waits for that."""
+    if not launches.has_triton(device):
+        return False
+    if fault := find_fault(device, vocab_size):
+        message = "samplerkit serves from plain torch on %s, which is slower. Its kernels %s"
+        logger.error(message, device_name(device), fault)
+    return fault is None
+
+
+def device_name(device: torch.device) -> str:
+    name = getattr(torch.get_device_module(device), "get_device_name", None)
+    return f"{device} ({name(device)})" if name else str(device)
+
+
+def find_fault(device: torch.device, vocab_size: int) -> str | None:
+    """What is wrong with the kernels, as the end of a sentence about them."""
+    requests = examples() + _CHAINS
+    given = _logits(vocab_size, device).expand(len(requests), -1)
+    on_kernels, in_torch = ([*map(chain_of, requests)] for _ in range(2))
+    agree = np.ones(len(requests), bool)
+    # The kernels are compiled for each type of history.
+    for length, dtype in [(len(_HISTORY) - 1, np.int32), (len(_HISTORY), np.int64)]:
+        history = np.array([_HISTORY[:length]] * len(requests), dtype)
+        actual, expected = (given.clone(memory_format=torch.contiguous_format) for _ in range(2))
+        make_batch(expected, history, in_torch, fuse=False).run_plain()
+        try:
+            run_batch(actual, upload(history, device), on_kernels, fuse=True)
+            agree &= actual.isclose(expected, rtol=1e-3, atol=1e-3).all(1).cpu().numpy()
+        except Exception as error:
+            return f"failed with {type(error).__name__}: {error}"
+    return None if agree.all() else f"disagree with plain torch on {requests[agree.argmin()]}"
+
+
+def _logits(vocab_size: int, device: torch.device) -> Tensor:
+    """A few likely tokens at both ends, spaced so that rounding moves none across a limit."""
+    tokens = np.arange(vocab_size)
+    ranks = np.minimum(2 * tokens, 2 * tokens[::-1] + 1)
+    logits = np.where(ranks < 64, 5 - 0.37 * ranks - 0.3 * np.log1p(ranks), -25 - tokens % 97 / 10)
+    return upload(logits.astype(np.float32), device)
+
+
+@cache
+def _alphabet() -> Vocabulary:
+    return Vocabulary(_LETTERS, (), lambda text: [_LETTERS.find(c) for c in text if c in _LETTERS])
