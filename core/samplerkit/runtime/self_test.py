@@ -72,8 +72,13 @@ def find_fault(device: torch.device, vocab_size: int) -> str | None:
             run_batch(actual, upload(history, device), on_kernels, fuse=True)
             agree &= actual.isclose(expected, rtol=1e-3, atol=1e-3).all(1).cpu().numpy()
         except Exception as error:
-            return f"failed with {type(error).__name__}: {error}"
+            return f"failed with {_innermost(error)}"
     return None if agree.all() else f"disagree with plain torch on {requests[agree.argmin()]}"
+
+
+def _innermost(error: BaseException) -> str:
+    """Triton wraps a compiler's error once for each function that it was in."""
+    return _innermost(error.__cause__) if error.__cause__ else f"{type(error).__name__}: {error}"
 
 
 def _logits(vocab_size: int, device: torch.device) -> Tensor:

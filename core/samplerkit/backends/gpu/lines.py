@@ -10,7 +10,7 @@ from samplerkit.backends.gpu.records import INFINITY, MASKED_FROM, jit
 class Line(NamedTuple):
     """The logits that one program works on: a row's survivors, one of its tiles, or all of it."""
 
-    values: tl.tensor
+    logits: tl.tensor
     size: tl.tensor
     # How many have their token in a list: all survivors. Otherwise tokens count up from `first`.
     listed: tl.tensor
@@ -22,7 +22,7 @@ class Line(NamedTuple):
 def load_block(line: Line, start: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """Places and values, with -inf for every kind of mask."""
     at = start + tl.arange(0, BLOCK)
-    values = tl.load(line.values + at, mask=at < line.size, other=-INFINITY)
+    values = tl.load(line.logits + at, mask=at < line.size, other=-INFINITY)
     return at, tl.where(values > MASKED_FROM, values, -INFINITY)
 
 
@@ -112,7 +112,7 @@ def keep_between(
 def replace(line: Line, at: tl.tensor, values: tl.tensor) -> None:
     # A small block is loaded by several warps, of which only one stores it.
     tl.debug_barrier()
-    tl.store(line.values + at, values, mask=at < line.size)
+    tl.store(line.logits + at, values, mask=at < line.size)
 
 
 @jit

@@ -16,7 +16,7 @@ class Survivors(NamedTuple):
 
     peaks: tl.tensor
     groups: tl.tensor
-    values: tl.tensor
+    logits: tl.tensor
     tokens: tl.tensor
 
 
@@ -78,7 +78,7 @@ def gather(
         values = tl.load(row.logits + tokens, mask=tokens < row.vocab_size, other=-INFINITY)
         reaches = (values >= floor) & (values > MASKED_FROM)
         places, size = append(size, reaches)
-        tl.store(survivors.values + places, values, mask=reaches & (places < BLOCK))
+        tl.store(survivors.logits + places, values, mask=reaches & (places < BLOCK))
         tl.store(survivors.tokens + places, tokens, mask=reaches & (places < BLOCK))
         done += BLOCK // GROUP
     tl.debug_barrier()
@@ -101,7 +101,7 @@ def put_back(
     tl.debug_barrier()
     at = tl.arange(0, BLOCK)
     tokens = tl.load(survivors.tokens + at, mask=at < size, other=0)
-    tl.store(row.logits + tokens, tl.load(survivors.values + at, mask=at < size), mask=at < size)
+    tl.store(row.logits + tokens, tl.load(survivors.logits + at, mask=at < size), mask=at < size)
 
 
 @jit

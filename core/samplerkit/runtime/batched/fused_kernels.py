@@ -128,7 +128,7 @@ def _solve(
         floor = floor_for(row, survivors.peaks, wanted, GROUP, BLOCK)
         groups, size = gather(row, survivors, floor, GROUP, BLOCK)
         fits = size <= BLOCK
-        values, listed = tl.where(fits, survivors.values, row.logits), tl.where(fits, size, 0)
+        values, listed = tl.where(fits, survivors.logits, row.logits), tl.where(fits, size, 0)
         line = Line(
             values, tl.where(fits, size, row.vocab_size), listed, survivors.tokens, 0 * size
         )
@@ -151,7 +151,7 @@ def write(row: Row, TILE: tl.constexpr) -> None:
         peaks = tl.load(scratch.survivors.peaks + tile.first // GROUP + group)
         at = group * GROUP + tl.arange(0, GROUP)[None, :]
         masked = (peaks < tl.load(scratch.plan + _FLOOR)) & (at < tile.size)
-        tl.store(tile.values + at, -INFINITY, mask=masked)
+        tl.store(tile.logits + at, -INFINITY, mask=masked)
     else:
         whole = combine(scratch.parts, tl.num_programs(0), 1.0, min(BLOCK, 512))
         if tl.abs(whole.best) < INFINITY:
