@@ -112,6 +112,15 @@ def test_what_counts_as_text(run, history, prompt_length, expected):
     assert masked(run, ["aB", "</s>"], history, prompt_length=prompt_length) == expected
 
 
+def test_a_long_phrase_in_single_bytes(run):
+    """The Kelvin sign has three bytes, and folds to one."""
+    phrase, chosen = "k" * 40 + "é", vocabulary_of([bytes([byte]) for byte in range(256)])
+    said = [*("\u212a" * 40 + "É").encode()]
+    chains = [Chain({"banned_strings": [phrase]}, chosen)] * 2
+    result = run(torch.zeros(2, 256), [said[:-1], said[1:-1]], chains)
+    assert result.isinf().nonzero().tolist() == [[0, "É".encode()[1]], [0, "é".encode()[1]]]
+
+
 def test_an_end_id_is_never_banned(run):
     assert masked(run, ["ab"], [1], end_ids=[2, 7]) == [4, 5]
 
