@@ -1,16 +1,20 @@
 """For an engine that has loaded DeepSeek-OCR's own processor, `PROCESSOR`."""
 
 import random
-from unittest.mock import patch
+import sys
+from importlib import import_module
+from unittest.mock import MagicMock, patch
 
 import torch
 from vllm import SamplingParams
-from vllm.model_executor.models import deepseek_ocr
 
 from samplerkit import Chain, apply
 from tests.support import reference
 
-PROCESSOR = "vllm.model_executor.models.deepseek_ocr:NGramPerReqLogitsProcessor"
+# The model's file also imports its image processor, which needs torchvision.
+sys.modules.setdefault("vllm.transformers_utils.processors.deepseek_ocr", MagicMock())
+deepseek_ocr = import_module("vllm.model_executor.models.deepseek_ocr")
+PROCESSOR = f"{deepseek_ocr.__name__}:NGramPerReqLogitsProcessor"
 
 
 def assert_bans_what_the_processor_does():
