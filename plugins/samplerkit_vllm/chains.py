@@ -13,6 +13,8 @@ from samplerkit import Chain, SettingsError
 from samplerkit.engine import is_setting
 
 KEY, GUARD_KEY = "samplerkit_chain", "samplerkit_guard"
+# Says that the settings which are left in `extra_args` are for the engine's own samplers.
+ADMITTED = "samplerkit_admitted"
 # The stop reason that the engine's own detector gives.
 LOOPED = "repetition_detected"
 # The chains in this worker that can fail: those with another package's step.
@@ -57,9 +59,15 @@ def id_of(params: Any) -> str:
     return Chain.id_of(params.extra_args[KEY], params.extra_args[KEY]["child"])
 
 
+def unadmitted(params: Any) -> dict[str, Any]:
+    """Admission takes our settings out of the parameters. Any that are left have missed it."""
+    extra = params.extra_args or {}
+    return {} if ADMITTED in extra else {name: extra[name] for name in filter(is_setting, extra)}
+
+
 def chain_of(params: Any) -> Chain | None:
     if not has_chain(params):
-        if any(map(is_setting, params.extra_args or ())):
+        if unadmitted(params):
             _report_missed_admission()
         return None
     chain = Chain.restore(params.extra_args[KEY], params.extra_args[KEY]["child"])

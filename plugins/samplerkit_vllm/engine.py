@@ -115,9 +115,9 @@ class Engine:
                 return f"async scheduling under Model Runner V1 while the patch {patch} is off"
         return None
 
-    def mode_without_guard(self, request: Any) -> str | None:
-        """For an HTTP request or parameters that the engine's usual scheduler does not handle."""
-        return None
+    def for_request(self, usual: Capabilities, config: Any, request: Any) -> Capabilities:
+        """For an HTTP request or parameters that the engine handles in a way of its own."""
+        return usual
 
     def hands_over_own_fields(self) -> bool:
         """Whether `own_fields` alone are a reason to give a request a chain."""

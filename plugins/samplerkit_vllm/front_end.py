@@ -53,9 +53,9 @@ class FrontEnd:
             raise SettingsError(f"samplerkit in --additional-config: {error}") from None
 
     def capabilities(self, request: Any = None) -> Capabilities:
-        no_guard = self.engine.mode_without_guard(request)
-        described = self.engine.capabilities(self.config)
-        return replace(described, tokenizer=self.vocabulary, eos_id=self.eos_id, no_guard=no_guard)
+        usual = self.engine.capabilities(self.config)
+        described = self.engine.for_request(usual, self.config, request)
+        return replace(described, tokenizer=self.vocabulary, eos_id=self.eos_id)
 
     async def admit_http(self, handler: Any, request: Any) -> Admitted:
         route, current = type(handler).__name__, exchange.get()
@@ -118,7 +118,9 @@ class FrontEnd:
         """A copy of the parameters, with only what the engine is to apply."""
         is_changed = plan.engine or plan.bans or plan.budgets or plan.ceilings
         theirs = _without_settings(params.extra_args, plan)
-        if not is_changed and len(theirs) == len(params.extra_args or ()):
+        if settings_in(theirs):
+            theirs[chains.ADMITTED] = True
+        if not is_changed and theirs.keys() == (params.extra_args or {}).keys():
             return params
         params = params.clone()
         params.extra_args = theirs or None

@@ -11,7 +11,7 @@ from typing import Any
 import vllm
 from torch import Tensor
 
-from samplerkit.engine import Capabilities, Request, admit, is_setting
+from samplerkit.engine import Capabilities, Request, admit
 from samplerkit.engine.worker import Slots
 from samplerkit_vllm import chains, runner_v1, runner_v2
 from samplerkit_vllm.attach import is_attached
@@ -54,9 +54,7 @@ class LogitsProcessor(Base):  # type: ignore[misc]
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
-        """Admission takes our settings out of the parameters. Any that are left have missed it."""
-        extra = sampling_params.extra_args or {}
-        if fields := {name: extra[name] for name in filter(is_setting, extra)}:
+        if fields := chains.unadmitted(sampling_params):
             admit({}, {}, Capabilities(no_chain=_UNAVAILABLE), Request(extra=fields))
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:

@@ -105,7 +105,7 @@ def test_a_bad_value_is_refused_by_name(sent, message):
     assert len(str(caught.value).encode()) < 250
 
 
-@pytest.mark.parametrize("sent", [{"skew": 1}, {"banned_strings": ["a"]}, {"mirostat": 1}])
+@pytest.mark.parametrize("sent", [{"skew": 1}, {"mirostat": 1}])
 def test_a_sampler_that_we_lack_gets_a_warning(sent):
     with pytest.warns(SettingsWarning, match=next(iter(sent))):
         assert Settings.parse(sent) == Settings()

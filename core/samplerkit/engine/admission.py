@@ -47,6 +47,8 @@ def admit(
 
     model = read_shared({name: request.model_defaults.get(name) for name in NEUTRAL if samples})
     under = overlay(model.layer, *(profile.values for profile in choice.defaults))
+    # What the request asks of the engine's own sampler replaces our default.
+    under = {name: under[name] for name in under if name not in capabilities.own_samplers}
     ruling = rule(
         under, overlay(sent.layer, extra.layer, _sent_budgets(choice, request)), choice.rules
     )

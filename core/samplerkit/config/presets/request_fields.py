@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from samplerkit.config.fields import check
 from samplerkit.config.presets.draft import Draft
 
 _IDS = TypeAdapter(list[Annotated[int, Field(ge=0, lt=2**31)]])
@@ -63,17 +64,23 @@ def as_switch(value: Any) -> bool | None:
 
 
 def _read_banned_tokens(draft: Draft, name: str) -> None:
-    """SillyTavern has a line for each ban, with ids in brackets. Others have a list."""
-    bans = draft.get(name)
+    """SillyTavern has a line for each ban, with ids in brackets and a string in quotes. KoboldCpp
+    has a list of strings.
+    """
+    bans, strings = draft.get(name), []
     if isinstance(bans, str):
         lines = [line.strip() for line in bans.split("\n") if line.strip()]
         lists = [line[1:-1] for line in lines if line[0] + line[-1] == "[]"]
-        has_text, bans = len(lists) < len(lines), ",".join(lists) or None
+        strings = [line[1:-1] for line in lines if line[0] + line[-1] == '""']
+        if len(lists) + len(strings) < len(lines):
+            draft.ineffective.append(f"text without quotes in {name}; quoted, it would be banned")
+        if any("{{" in string for string in strings):
+            draft.ineffective.append(f"the macros in {name}: they stay as text")
+        bans = ",".join(lists) or None
     elif isinstance(bans, list):
-        has_text = any(isinstance(ban, str) for ban in bans)
+        strings = [ban for ban in bans if isinstance(ban, str)]
         bans = [ban for ban in bans if not isinstance(ban, str)]
-    else:
-        has_text = False
     ban_ids(draft, name, bans)
-    if has_text:
-        draft.lacking.append(f"banned strings in {name}")
+    if strings:
+        strings = [*dict.fromkeys([*draft.layer.get("banned_strings", ()), *strings])]
+        draft.layer["banned_strings"] = check("banned_strings", strings, name)
