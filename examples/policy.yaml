@@ -12,6 +12,7 @@ presets:
   # SillyTavern sends every slider, so only what is forced survives its zeros.
   rp:
     preset: creative
+    banned_strings: [a testament to]
     force: {dry_multiplier: 0.8}
     limits: {temperature: [0, 1.5]}
   ocr:
