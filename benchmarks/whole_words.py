@@ -127,7 +127,8 @@ def with_a_model(name, show):
             for column, reply in zip(COLUMNS, model.tokenizer.batch_decode(replies), strict=True):
                 exact[column] += text in reply
                 show(column, reply)
-        print_row(f"{label}: exact, of {len(cases)}", [str(exact[it]) for it in COLUMNS])
+        if cases:
+            print_row(f"{label}: exact, of {len(cases)}", [str(exact[it]) for it in COLUMNS])
     for label, units in LOOPS.items():
         units, left, copied = [*filter(model.can_spell, units)], Counter(), Counter()
         for unit in units:
@@ -139,9 +140,9 @@ def with_a_model(name, show):
                 left[column] += 2 * count < LOOP_TOKENS
                 copied[column] += count
                 show(column, model.tokenizer.decode(tokens))
-        total = LOOP_TOKENS * len(units) or 1
-        cells = [f"{left[it]} ({copied[it] / total:.0%})" for it in COLUMNS]
-        print_row(f"{label}: left (tokens in repeats), of {len(units)}", cells)
+        if total := LOOP_TOKENS * len(units):
+            cells = [f"{left[it]} ({copied[it] / total:.0%})" for it in COLUMNS]
+            print_row(f"{label}: left (tokens in repeats), of {len(units)}", cells)
 
 
 def follows_for(vocabulary, settings, history, text):

@@ -15,6 +15,7 @@ from samplerkit.engine import (
     Capabilities,
     Native,
     Request,
+    Vocabulary,
     admit,
     load_policy,
     reports,
@@ -32,6 +33,7 @@ ENGINE = Capabilities(
     budgets=["max_tokens"],
     eos_id=2,
     most_bans=9,
+    tokenizer=Vocabulary(["a", " b", "</s>"], [2], lambda _: []),
 )
 TOOLS = {"tools": [{}]}
 POLICY = {
