@@ -36,7 +36,15 @@ def unread_ids():
     return body
 
 
+def phrases():
+    def word():
+        return "".join(rng.choices("etaoinshrdlu", k=rng.randint(2, 9)))
+
+    return TOO_LONG | {"prompt": "a", "banned_strings": [f"{word()} {word()}" for _ in range(2500)]}
+
+
 COSTLY = {"64 long breakers": breakers, "65,536 ids": breaker_ids, "The same, unread": unread_ids}
+COSTLY["2,500 new phrases"] = phrases
 
 
 def timed(send):

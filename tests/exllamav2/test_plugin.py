@@ -132,6 +132,15 @@ def test_a_banned_string_rewinds_and_leaves_no_trace(tokenizer):
     assert tokens == first + reference.greedy(model, prompt + first, settings, 3, tokenizer)
 
 
+def test_our_banned_strings_see_a_character_that_is_split_over_tokens():
+    prompt = encode(" 鷹鷲" * 4)
+    (plain,) = run(attach(make_job(prompt, 3), {"temperature": 0}))
+    (banned,) = run(attach(make_job(prompt, 3), {"temperature": 0, "banned_strings": ["鷹"]}))
+    assert plain == encode(" 鷹")
+    assert banned[:2] == plain[:2]
+    assert banned[2] != plain[2]
+
+
 def test_mirostat_keeps_its_state_from_token_to_token():
     # With so large a step, the first unsurprising tokens open up the whole vocabulary.
     settings = {"mirostat_mode": 2, "mirostat_tau": 1, "mirostat_eta": 30}

@@ -41,6 +41,17 @@ def test_chat(server, greedy):
     assert answer != greedy({}, len(answer), prompt)
 
 
+def test_sillytaverns_banned_strings(server, tokenizer):
+    phrases = [f"phrase {number}" for number in range(2500)] + ["Trains. I"]
+    body = BODIES["aphrodite"] | {"model": MODEL, "prompt": LOOP, "max_tokens": 3}
+    body |= {"temperature": 0, "dry_multiplier": 0, "xtc_probability": 0, "repetition_penalty": 1}
+    plain, banned = tokens(server, **body), tokens(server, **body | {"banned_strings": phrases})
+    assert tokenizer.decode(plain) == " trains. I"
+    assert banned[:2] == plain[:2]
+    assert "trains. i" not in tokenizer.decode(banned).lower()
+    assert "banned_strings" in refusal(complete(server, banned_strings=phrases * 5, stream=True))
+
+
 def test_the_responses_route(server):
     def answer(**fields):
         body = {"input": f"Repeat after me:{LOOP}", "max_output_tokens": 4, "temperature": 0}

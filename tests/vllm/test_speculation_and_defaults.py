@@ -51,6 +51,19 @@ def test_each_draft_row_sees_the_drafts_before_it(llm, oracle, kernels):
     assert max(int(call.args[1].expanded_local_pos.max()) for call in step.call_args_list) == 3
 
 
+@pytest.mark.parametrize("kernels", [contextlib.nullcontext, offline.on_triton_kernels])
+def test_a_draft_that_completes_a_banned_string_is_rejected(llm, oracle, tokenizer, kernels):
+    off = {"temperature": 0, "dry_multiplier": 0}
+    plain = offline.generate(llm, [Request(oracle.loop, off, 4)])[0]
+    # The first token comes from the prefill, and the other three are drafts.
+    settings = off | {"banned_strings": [tokenizer.decode(plain).upper()]}
+    with kernels(llm), watching(llm, "apply") as step:
+        (tokens,) = offline.generate(llm, [Request(oracle.loop, settings, 5)])
+    assert tokens[:3] == plain[:3]
+    assert tokens[3] != plain[3]
+    assert max(int(call.args[1].expanded_local_pos.max()) for call in step.call_args_list) == 3
+
+
 @pytest.mark.parametrize("settings", [{"mirostat_mode": 2}, {"adaptive_target": 0.3}])
 def test_steps_with_state_are_refused(llm, oracle, settings):
     with pytest.raises(SettingsError, match=f"{next(iter(settings))} .* speculative decoding"):
