@@ -12,6 +12,7 @@ from samplerkit.text import phrases as table
 from samplerkit.text.vocabulary import Vocabulary
 from tests.core.paths import assert_same, run_row
 from tests.support.banned_definition import banned_tokens, without
+from tests.support.manual import blocks
 from tests.support.tokenizers import SENTENCEPIECE, byte_fallback, mistral
 
 # Letters whose cases differ in length, that fold to several letters, or that have no case.
@@ -217,6 +218,11 @@ def test_a_bad_list_is_refused_by_name(sent, reason):
     with pytest.raises(SettingsError, match=f"^banned_strings.*{reason}") as caught:
         Settings.parse({"banned_strings": sent})
     assert len(str(caught.value)) < 300
+
+
+def test_the_manuals_example():
+    (example,) = blocks("docs/banned-strings.md", "python")
+    exec(example, {})
 
 
 def test_it_needs_a_tokenizer():
