@@ -2,69 +2,69 @@
 interpreter. The bytes are all that the kernels load and store, whichever cache would serve them.
 """
 
+from collections import Counter
 from unittest.mock import patch
 
-from benchmarks import workloads
+from benchmarks import gpu_steps, workloads
 
 # isort: split
 import numpy as np
-import torch
 from triton.runtime.interpreter import InterpreterBuilder
 
-from samplerkit import Chain
-from samplerkit.runtime.batched.chains import run_batch
 from tests.core.fake_cuda import record_apply, record_slots
+from tests.core.paths import on_kernels
 
 
-def bytes_moved(settings, history):
-    moved = []
+def bytes_by_program(work):
+    """For one row, in the second step, when all but the newest token are in the device's cache."""
+    moved = Counter()
 
     def counting(method, mask_index, times=1):
         original = getattr(InterpreterBuilder, method)
 
-        def counted(*args, **kwargs):
-            pointers = args[2 if times == 2 else 1]
+        def counted(builder, *args, **kwargs):
+            pointers = args[1 if times == 2 else 0]
             size = pointers.get_element_ty().primitive_bitwidth // 8
-            moved.append(times * size * np.count_nonzero(args[mask_index].data))
-            return original(*args, **kwargs)
+            moved[builder.grid_idx[0]] += times * size * np.count_nonzero(args[mask_index].data)
+            return original(builder, *args, **kwargs)
 
         return patch.object(InterpreterBuilder, method, counted)
 
-    logits = torch.from_numpy(workloads.zipf_logits(1, 1.5))
-    with (
-        counting("create_masked_load", 2),
-        counting("create_masked_store", 3),
-        counting("create_atomic_rmw", 4, times=2),
-        np.errstate(all="ignore"),
-    ):
-        run_batch(logits, torch.from_numpy(history).int()[None], [Chain(settings)], fuse=True)
-    return sum(moved)
+    with on_kernels(real_sizes=True):
+        server = gpu_steps.Server(work, 1, "cpu")
+        server.apply(server.given.clone(), server.rows(1))
+        with (
+            counting("create_masked_load", 1),
+            counting("create_masked_store", 2),
+            counting("create_atomic_rmw", 3, times=2),
+        ):
+            server.apply(server.given.clone(), server.rows(0))
+    return moved
 
 
-def launches(record, settings, **options):
-    counts = {len(record([Chain(settings)] * rows, **options).launches) for rows in (2, 256)}
+def count_launches(record, work, **options):
+    options |= {"length": len(work.history), "vocab_size": workloads.VOCAB}
+    batches = ([gpu_steps.chain_of(work) for _ in range(rows)] for rows in (2, 256))
+    counts = {len(record(chains, **options).launches) for chains in batches}
     return " to ".join(map(str, sorted(counts)))
 
 
 def main():
     print(
         "| Work, with a loop of 8k | Launches in vLLM | Through `apply` | With host histories |"
-        " kB a row |"
+        " Programs a row | kB a row |"
     )
-    print("|---|--:|--:|--:|--:|")
-    for label, settings in [
-        ("DRY", workloads.dry()),
-        ("DRY, min-p, XTC, temperature last", workloads.popular()),
-        ("The same with a repetition penalty", workloads.popular() | {"repetition_penalty": 1.1}),
-        ("top-p 0.95", {"top_p": 0.95}),
-    ]:
+    print("|---|--:|--:|--:|--:|--:|")
+    for work in gpu_steps.usual_works():
+        moved = bytes_by_program(work)
         counts = [
-            launches(record_slots, settings),
-            launches(record_apply, settings),
-            launches(record_apply, settings, history="host"),
-            f"{bytes_moved(settings, workloads.loop(8192)) / 1000:.0f}",
+            count_launches(record_slots, work),
+            count_launches(record_apply, work),
+            count_launches(record_apply, work, history="host"),
+            str(len(moved)),
+            f"{moved.total() / 1000:.0f}",
         ]
-        print(f"| {label} | {' | '.join(counts)} |")
+        print(f"| {work.label} | {' | '.join(counts)} |")
 
 
 if __name__ == "__main__":

@@ -1,66 +1,98 @@
-"""One decode step on a GPU: the Triton kernels, plain torch, and for DRY vLLM's example."""
+"""One decode step on a GPU, on the path that vLLM takes: the kernels beside plain torch."""
 
 import statistics
 import time
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
 
-from benchmarks import workloads
+from benchmarks import gpu_steps, workloads
 
 # isort: split
-import numpy as np
 import torch
 
-from benchmarks.against_llama_cpp import check_equal
 from benchmarks.vllm_example import example_step
-from samplerkit import Chain
-from samplerkit.runtime.batched.chains import run_batch
+from samplerkit.runtime import self_test
+
+STEPS, PLAIN_STEPS = 30, 3
+# In the GPU's clock cycles: long enough for the host to queue all of a step's kernels behind it.
+HEAD_START = 4_000_000
 
 
-def works():
-    for length in (2, 32, 128):
-        yield f"DRY, text, {length}k", workloads.dry(), workloads.text(length << 10)
-    yield "DRY, loop, 32k", workloads.dry(), workloads.loop(32 << 10)
-    yield "DRY, min-p, XTC, temperature last; 8k", workloads.popular(), workloads.text(8192)
-    for name, value in [("top_p", 0.95), ("typical_p", 0.9), ("top_n_sigma", 1), ("top_k", 40)]:
-        yield f"{name} {value}", {name: value}, workloads.text(8192)
+def time_step(apply, given, device):
+    """Seconds on the device and on the host, and the result."""
+    logits = given.clone()
+    if device == "cuda":
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        # As a model's forward pass would, this flushes the GPU's cache and keeps it busy.
+        torch.empty(64 << 20, device=device).zero_()
+        torch.cuda._sleep(HEAD_START)
+        start.record()
+    began = time.perf_counter()
+    apply(logits)
+    on_host = time.perf_counter() - began
+    if device != "cuda":
+        return on_host, on_host, logits
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1000, on_host, logits
 
 
-def time_step(step, given, repeats):
-    """The median wall time until the device is done, after a step to warm up; and the result."""
-    times = []
-    for _ in range(1 + repeats):
-        logits = given.clone()
-        torch.get_device_module(given.device).synchronize()
-        start = time.perf_counter()
-        step(logits)
-        torch.get_device_module(given.device).synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]), logits[-1].cpu().numpy()
+def measure(work, rows, device, vocab_size, steps, fuse):
+    with patch.object(self_test, "kernels_work", lambda *_: fuse):
+        server = gpu_steps.Server(work, rows, device, vocab_size)
+    applies = [partial(server.apply, rows=server.rows(STEPS - at)) for at in range(1 + steps)]
+    return medians(applies, server.given, device)
 
 
-def measure(settings, history, rows, options, repeats=30):
-    """Seconds a step for the kernels, plain torch and, if it applies, vLLM's example."""
-    given = torch.from_numpy(workloads.zipf_logits(rows, options.zipf)).to(options.device)
-    on_host = np.array([np.roll(history, 97 * row) for row in range(rows)])
-    tokens = torch.from_numpy(on_host).to(options.device)
-    chains = [Chain(settings) for _ in range(rows)]
-    steps = [
-        lambda logits: run_batch(logits, tokens, chains, fuse=True),
-        lambda logits: run_batch(logits, on_host, chains, fuse=False),
-    ]
-    if options.vllm_example and settings is workloads.dry():
-        steps.append(example_step(options.vllm_example, tokens, workloads.VOCAB, settings))
-    times, results = zip(*(time_step(step, given, repeats) for step in steps), strict=True)
-    for result in results[1:]:
-        check_equal(results[0], result, given[-1].cpu().numpy(), settings)
-    return times
+def measure_example(path, rows):
+    """vLLM's own example of DRY, for a machine that has vLLM."""
+    server = gpu_steps.Server(gpu_steps.usual_works()[0], rows, "cuda")
+    settings = gpu_steps.DRY | {"dry_breaker_ids": []}
+    apply = example_step(path, server.tokens, workloads.VOCAB, settings)
+    return medians([apply] * (1 + STEPS), server.given, "cuda")[0]
+
+
+def medians(applies, given, device):
+    """On the device and on the host, after one step to warm up; and that step's result."""
+    first, *later = (time_step(apply, given, device) for apply in applies)
+    on_device, on_host, _ = zip(*later, strict=True)
+    return statistics.median(on_device), statistics.median(on_host), first[2]
+
+
+def agree(ours, plain):
+    """Rounding moves the edge of a cut that keeps thousands of tokens."""
+    both = ours.isfinite() & plain.isfinite()
+    same_cut = (ours.isfinite() != plain.isfinite()).sum() <= both.sum() // 20
+    return bool(same_cut and ours[both].allclose(plain[both], 1e-3, 1e-3))
 
 
 def main(options):
-    print(f"{torch.cuda.get_device_name()}; µs a step\n")
-    print("| Work | Rows | samplerkit | Times faster than plain torch | Than vLLM's example |")
-    print("|---|--:|--:|--:|--:|")
-    for label, settings, history in works():
-        for rows in (1, 64, 256) if options.only in label else ():
-            ours, *peers = measure(settings, history, rows, options)
-            ratios = " | ".join(f"{peer / ours:.1f}" for peer in peers)
-            print(f"| {label} | {rows} | {ours * 1e6:.0f} | {ratios} |")
+    """Returns whether all results were right. On a CPU it is a rehearsal, at a small size."""
+    is_real = options.device == "cuda"
+    device = "cuda" if is_real else "cpu"
+    vocab_size, steps = (workloads.VOCAB, (STEPS, PLAIN_STEPS)) if is_real else (1200, (1, 1))
+    where = torch.empty(0, device=device).device
+    for attempt in ("First", "Second"):
+        began = time.perf_counter()
+        fault = self_test.find_fault(where, vocab_size)
+        print(f"{attempt} self-test: {fault or 'passed'}, {time.perf_counter() - began:.2f} s\n")
+    print("| Work | Rows | Device, µs | Host, µs | Times faster than plain torch | Results |")
+    print("|---|--:|--:|--:|--:|---|")
+    batches = (1, 32, 128, 256) if is_real else (2,)
+    cases = [(work, rows) for work in gpu_steps.usual_works() for rows in batches]
+    # One such request is what could stall its batch.
+    cases += [(work, 1) for work in gpu_steps.hard_works()]
+    all_agree = fault is None
+    for work, rows in cases:
+        if options.only in work.label:
+            work = work if is_real else replace(work, history=work.history[:60] % vocab_size)
+            ours, on_host, result = measure(work, rows, device, vocab_size, steps[0], fuse=True)
+            plain, _, expected = measure(work, rows, device, vocab_size, steps[1], fuse=False)
+            all_agree &= (same := agree(result, expected))
+            figures = f"{ours * 1e6:.0f} | {on_host * 1e6:.0f} | {plain / ours:.1f}"
+            print(f"| {work.label} | {rows} | {figures} | {'equal' if same else 'DIFFER'} |")
+    for rows in batches if options.vllm_example else ():
+        seconds = measure_example(options.vllm_example, rows)
+        print(f"| DRY, by vLLM's example | {rows} | {seconds * 1e6:.0f} | | | |")
+    return all_agree

@@ -11,7 +11,6 @@ from tests.support.environment import MODEL
 
 # isort: split
 import numpy as np
-from transformers import AutoTokenizer
 
 from tests.support.definitions import tokenizer_facts
 
@@ -22,6 +21,8 @@ POPULAR_ORDER = ["dry", "min_p", "xtc", "temperature"]
 
 @cache
 def tokenizer():
+    from transformers import AutoTokenizer
+
     return AutoTokenizer.from_pretrained(MODEL)
 
 
@@ -52,6 +53,13 @@ def text(length):
     return np.array(ids[:length])
 
 
+def words(length):
+    """Like `text`, with a word for a token, so that it needs no tokenizer."""
+    ids = {}
+    found = re.findall(r"\w+|\S", " ".join(dict.fromkeys(topics.values())))
+    return np.resize([ids.setdefault(word, len(ids)) for word in found], length)
+
+
 def loop(length):
     return np.resize(encode(" and then she said that it was all a dream,"), length)
 
@@ -62,9 +70,9 @@ def near_loop(length):
     return np.where(flaws, 1000 + np.arange(length) % 5000, 900)
 
 
-def zipf_logits(rows, exponent):
+def zipf_logits(rows, exponent, vocab_size=VOCAB):
     rng = np.random.default_rng(0)
-    ranks = np.array([rng.permutation(VOCAB) for _ in range(rows)]) + 1
+    ranks = np.array([rng.permutation(vocab_size) for _ in range(rows)]) + 1
     return (15 - exponent * np.log(ranks)).astype(np.float32)
 
 

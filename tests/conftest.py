@@ -9,6 +9,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "tokenizer" in item.fixturenames:
+            item.add_marker("downloads")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not USE_GPU:
         pytest.skip("needs a GPU: set SAMPLERKIT_TEST_GPU=1")

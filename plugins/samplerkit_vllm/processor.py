@@ -11,7 +11,7 @@ from typing import Any
 import vllm
 from torch import Tensor
 
-from samplerkit.engine import Capabilities, Request, admit, is_setting
+from samplerkit.engine import Capabilities, Request, admit, is_setting, within
 from samplerkit.engine.worker import Slots
 from samplerkit_vllm import chains, runner_v1, runner_v2
 from samplerkit_vllm.attach import is_attached
@@ -33,6 +33,8 @@ else:
             _UNAVAILABLE,
         )
 
+# From then on, the engine calls `apply` while it measures its peak memory.
+_IS_PROFILED = not within(vllm.__version__, "<0.33")
 # The engine builds a class twice if it is also given explicitly. Only the first one works.
 _served: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -48,9 +50,11 @@ class LogitsProcessor(Base):  # type: ignore[misc]
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._slots: Slots[Any] | None = None
-        if is_attached() and req_states.all_token_ids not in _served:
+        # The engine builds its processors on every rank of a pipeline, but only the last samples.
+        samples = VLLM.module("distributed").get_pp_group().is_last_rank
+        if samples and is_attached() and req_states.all_token_ids not in _served:
             _served.add(req_states.all_token_ids)
-            self._slots = runner_v2.make_slots(vllm_config, req_states)
+            self._slots = runner_v2.make_slots(vllm_config, req_states, _IS_PROFILED)
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:

@@ -1,45 +1,44 @@
 """The worker's side under Model Runner V2, which keeps each request in a slot."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
+from torch import Tensor
 
 from samplerkit.engine.worker import DeviceSlots, HostSlots, Slots, StepRows
-from samplerkit_vllm.engine import mode_without_state
-
-# A larger copy of the histories goes into mapped host memory, as the engine's own buffer does.
-MAX_MIRROR_BYTES = 512 << 20
-_mapped_buffers: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def uses_kernels(device: torch.device) -> bool:
     return device.type != "cpu"
 
 
-def make_slots(config: Any, states: Any) -> Slots[Any]:
+def make_slots(config: Any, states: Any, is_profiled: bool = False) -> Slots[Any]:
     tokens, lengths = states.all_token_ids.gpu, states.total_len.gpu
     if not uses_kernels(states.device):
         return HostSlots(tokens, lengths)
-    if tokens.nbytes <= MAX_MIRROR_BYTES:
-        mirror = torch.zeros(tokens.shape, dtype=tokens.dtype, device=states.device)
-    else:
-        mapped = type(states.all_token_ids)(
-            tokens.shape, tokens.dtype, states.device, uva_instead_of_gpu=True
-        )
-        # The device's view need not keep the host memory alive.
-        _mapped_buffers[states.all_token_ids], mirror = mapped, mapped.gpu
+    # The device's view need not keep the host memory alive.
+    buffers: list[Any] = []
+
+    def host_memory(words: int) -> Tensor:
+        """Mapped in the same way as the engine's own buffer of tokens."""
+        kind = type(states.all_token_ids)
+        buffers.append(kind((1, words), torch.int32, states.device, uva_instead_of_gpu=True))
+        view: Tensor = buffers[-1].gpu.view(-1)
+        return view
+
     speculation = config.speculative_config
     drafts = speculation.num_speculative_tokens if speculation else 0
-    stateful = mode_without_state(config) is None
-    return DeviceSlots(tokens, lengths, mirror, states.vocab_size, drafts, stateful)
+    return DeviceSlots(tokens, lengths, states.vocab_size, drafts, host_memory, is_profiled)
 
 
 def step_rows(context: Any) -> StepRows:
+    # Release 0.31 may lack the bounds, and later ones pad them.
+    bounds = getattr(context, "seq_lens_upper_bound_np", None)
     return StepRows(
         context.idx_mapping_np,
         context.expanded_idx_mapping,
         context.pos,
         context.input_ids,
         context.expanded_local_pos,
+        None if bounds is None else bounds[: len(context.idx_mapping_np)],
     )

@@ -17,6 +17,7 @@ from triton.backends.compiler import GPUTarget
 from samplerkit import Chain
 from samplerkit.backends.gpu.entry import run_pass
 from samplerkit.runtime import self_test
+from samplerkit.runtime.batched import launches
 from samplerkit.runtime.batched.chains import run_batch
 from samplerkit.runtime.device_slots import DeviceSlots
 from samplerkit.runtime.precision import as_float32
@@ -59,6 +60,8 @@ def main(backend, arch, warp_size):
     triton.JITFunction.__getitem__ = lambda kernel, grid: functools.partial(
         kernel.run, grid=grid, warmup=True
     )
+    options = launches._options(torch.device("cuda" if backend == "cuda" else "cpu"))
+    launches._options = lambda _: options
     fault, at_start = self_test.find_fault(torch.device("cpu"), VOCAB), binaries()
     # No kernel has run, so the self-test cannot have passed.
     if not fault.startswith("disagree"):

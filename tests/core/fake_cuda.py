@@ -1,6 +1,8 @@
 """CUDA tensors with no GPU. They raise on `.item()`, data-dependent shapes and mixed devices."""
 
+import weakref
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -9,6 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from samplerkit import apply
+from samplerkit.backends.plain import transfer
+from samplerkit.runtime import self_test
+from samplerkit.runtime.batched import launches
 from samplerkit.runtime.device_slots import DeviceSlots
 from samplerkit.runtime.slots import StepRows
 
@@ -17,11 +22,23 @@ NOT_A_LAUNCH = ("empty", "new_empty", "lift_fresh", "detach", "device")
 
 
 class Recorder(TorchDispatchMode):
-    """Notes each operator that gives the GPU work, and the bytes that it newly allocates."""
+    """Notes each operator that gives the GPU work, and the bytes that it allocates and holds."""
 
     def __init__(self):
         super().__init__()
         self.launches, self.allocated, self.copies_to_host = [], 0, 0
+        self.held = self.peak = 0
+        self._storages = weakref.WeakSet()
+
+    def _hold(self, storage):
+        if storage not in self._storages:
+            self._storages.add(storage)
+            self._count(storage.nbytes())
+            weakref.finalize(storage, self._count, -storage.nbytes())
+
+    def _count(self, size):
+        self.held += size
+        self.peak = max(self.peak, self.held)
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **kwargs or {})
@@ -34,6 +51,9 @@ class Recorder(TorchDispatchMode):
         if any(t.device.type == "cuda" for t in inputs + outputs) and not is_view:
             self.copies_to_host += sum(t.device.type == "cpu" for t in outputs)
             self.allocated += 0 if same_memory else sum(t.nbytes for t in outputs)
+            for tensor in [] if same_memory else outputs:
+                self._hold(tensor.untyped_storage())
+            name = args[-5].partition(":")[2] if name == "run_pass" else name
             self.launches += [] if name in NOT_A_LAUNCH else [name]
         return result
 
@@ -41,34 +61,54 @@ class Recorder(TorchDispatchMode):
 @contextmanager
 def fake_cuda():
     # The tables are built on the host for real, and only then copied.
-    with FakeTensorMode(allow_non_fake_inputs=True):
+    with (
+        FakeTensorMode(allow_non_fake_inputs=True),
+        # Fake tensors can be neither pinned nor compared.
+        patch.object(transfer, "_staged", lambda array, _: torch.from_numpy(array)),
+        patch.object(self_test, "kernels_work", lambda device, _: launches.has_triton(device)),
+    ):
         yield torch.device("cuda:0")
 
 
-def record_apply(chains, length=100, history="table", dtype=torch.float32):
+def record_apply(chains, length=100, history="table", dtype=torch.float32, vocab_size=VOCAB):
     with fake_cuda() as device:
-        logits = torch.zeros((len(chains), VOCAB), dtype=dtype, device=device)
+        logits = torch.zeros((len(chains), vocab_size), dtype=dtype, device=device)
         histories = torch.zeros((len(chains), length), dtype=torch.int64, device=device)
         if history != "table":
             histories = histories.unbind() if history == "rows" else [[900] * length] * len(chains)
+        if history == "mixed":
+            histories[0] = torch.zeros(length, dtype=torch.int64, device=device)
         with Recorder() as recorder:
             apply(logits, histories, chains, inplace=True)
     assert recorder.copies_to_host == 0
     return recorder
 
 
-def record_slots(chains, length=100):
+def host_memory(device):
+    """Mapped memory looks like the device's. As a view of older memory, no `Recorder` counts it."""
+    whole = torch.empty(1 << 34, dtype=torch.int32, device=device)
+    return lambda words: whole.narrow(0, 0, words)
+
+
+def record_slots(chains, length=100, vocab_size=VOCAB):
     with fake_cuda() as device:
         tokens = torch.zeros((len(chains), length), dtype=torch.int32, device=device)
         ints = torch.zeros(len(chains), dtype=torch.int32, device=device)
-        slots = DeviceSlots(tokens, ints, tokens.clone(), VOCAB, 0, stateful=True)
+        slots = DeviceSlots(tokens, ints, vocab_size, 0, host_memory(device))
         for slot, chain in enumerate(chains):
             chain.embedded = np.ones(3, bool)
             slots.assign(slot, chain)
         # The first request comes back after preemption.
         slots.assign(0, chains[0])
-        logits = torch.zeros((len(chains), VOCAB), device=device)
-        rows = StepRows(np.arange(len(chains)), ints.long(), ints.long(), ints, ints)
+        logits = torch.zeros((len(chains), vocab_size), device=device)
+        rows = StepRows(
+            np.arange(len(chains)),
+            ints.long(),
+            ints.long(),
+            ints,
+            ints,
+            np.full(len(chains), length),
+        )
         slots.apply(logits, rows)
         with Recorder() as recorder:
             slots.apply(logits, rows)

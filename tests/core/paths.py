@@ -1,6 +1,6 @@
 """The core's paths behind one signature, and the comparison with the plain definitions."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from unittest.mock import patch
 
@@ -41,19 +41,19 @@ def host_history(logits, histories, chains):
 
 
 @contextmanager
-def on_kernels(**sizes):
-    """Triton's kernels, untested at start. The interpreter pays for each program, so there a row
-    gets only two or three.
-    """
+def on_kernels(real_sizes=USE_GPU, **changes):
+    """Triton's kernels, without their test at start. `changes` are to names in `launches`."""
     import_module("tests.support.interpreter")
+    # The interpreter pays for each program, so there a row gets only two or three.
     few = {
         "FEWEST_TILES": 2,
         "WIDEST_TILE": 1 << 15,
         "HISTORY_BLOCK": 64,
         "MOST_HISTORY_PROGRAMS": 2,
     }
+    changes = ({} if real_sizes else few) | changes
     with (
-        patch.multiple(launches, **({"WARPS": launches.WARPS} if USE_GPU else few) | sizes),
+        patch.multiple(launches, **changes) if changes else nullcontext(),
         patch.object(self_test, "kernels_work", lambda *_: True),
         np.errstate(all="ignore"),
     ):

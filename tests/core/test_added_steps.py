@@ -19,7 +19,8 @@ from samplerkit.steps import HistoryStep, Setting, Step
 from samplerkit.steps.registry import registered, registry
 from samplerkit.testing import check_step
 from tests.core.fake_cuda import record_slots
-from tests.core.paths import KERNEL_DEVICE, assert_same, run_row
+from tests.core.paths import KERNEL_DEVICE, assert_same, on_kernels, run_row
+from tests.core.test_without_gpu import DRY_PASSES, FUSED_PASSES
 from tests.support.environment import ROOT
 from tests.support.extra_steps import FailsAt, MaxGap, NoEcho, Tally, declare, install_example
 
@@ -36,7 +37,8 @@ def in_slots(chains, histories, logits):
     """One step on the path that vLLM takes on a GPU. Returns a function for further ones."""
     tokens = torch.tensor(histories, dtype=torch.int32, device=KERNEL_DEVICE)
     lengths = torch.full_like(tokens[:, 0], tokens.shape[1])
-    slots = DeviceSlots(tokens, lengths, torch.zeros_like(tokens), len(logits), 0, stateful=True)
+    with on_kernels():
+        slots = DeviceSlots(tokens, lengths, len(logits), 0, tokens.new_zeros)
     for slot, chain in enumerate(chains):
         slots.assign(slot, chain)
     numbers = torch.arange(len(chains), device=KERNEL_DEVICE)
@@ -44,7 +46,8 @@ def in_slots(chains, histories, logits):
 
     def step():
         batch = torch.tensor([logits] * len(chains), dtype=torch.float32, device=KERNEL_DEVICE)
-        slots.apply(batch, rows)
+        with on_kernels():
+            slots.apply(batch, rows)
         return batch.cpu()
 
     return step
@@ -61,10 +64,10 @@ def test_a_threshold_cut_runs_in_its_place_on_every_path(run):
 def test_a_threshold_cut_is_fused_and_a_plain_step_leaves_the_others_fused():
     with registered(MaxGap()), registered(NoEcho()), registered(step_of(lambda rows: rows.logits)):
         popular = {"dry_multiplier": 1, "min_p": 0.1, "xtc_probability": 0.5, "max_gap": 3}
-        assert record_slots([Chain(popular)]).launches == ["mirror_rows", "history", "fused"]
+        assert record_slots([Chain(popular)]).launches == DRY_PASSES + FUSED_PASSES
         launches = record_slots([Chain(popular | {"mine": True, "no_echo": 1})]).launches
-    kernels = [name for name in launches if name in ("history", "fused")]
-    assert kernels == ["history", "fused", "fused"]
+    kernels = [name for name in launches if name in DRY_PASSES + FUSED_PASSES]
+    assert kernels == DRY_PASSES + 2 * FUSED_PASSES
 
 
 def test_a_step_that_calls_itself_fused_still_runs_its_own_code(run):

@@ -9,11 +9,12 @@ import pytest
 import torch
 
 from samplerkit import Chain
-from samplerkit.runtime.batched import batch
+from samplerkit.runtime import self_test
+from samplerkit.runtime.batched import history_cache, table_pool
 from samplerkit.runtime.device_slots import DeviceSlots
 from samplerkit.runtime.host_slots import HostSlots
 from samplerkit.runtime.slots import StepRows
-from tests.core.paths import KERNEL_DEVICE, assert_same
+from tests.core.paths import KERNEL_DEVICE, assert_same, on_kernels
 from tests.core.strategies import STATEFUL, VOCAB, choose, random_logits, random_settings
 from tests.support import definitions
 
@@ -38,13 +39,14 @@ class Job:
 
 
 class Engine:
-    def __init__(self, kind, rng, most_drafts):
-        self.rng, self.most_drafts = rng, most_drafts
+    def __init__(self, kind, rng, most_drafts, is_old=False):
+        """An old engine has int32 slots, and no bounds on the lengths."""
+        self.rng, self.most_drafts, self.is_old = rng, most_drafts, is_old
         self.device = KERNEL_DEVICE if kind is DeviceSlots else "cpu"
         self.tokens = torch.zeros((SLOTS, LENGTH), dtype=torch.int32, device=self.device)
         self.lengths = self.tokens[:, 0].clone()
         # With drafts, the logits are also wider than the engine said.
-        more = (self.tokens.clone(), VOCAB - most_drafts, most_drafts, not most_drafts)
+        more = (VOCAB - most_drafts, most_drafts, self.tokens.new_zeros)
         self.slots = kind(self.tokens, self.lengths, *(more if kind is DeviceSlots else ()))
         self.running, self.waiting = {}, [self.new_job(number) for number in range(5)]
 
@@ -88,8 +90,10 @@ class Engine:
         slots, positions, fed, numbers = (torch.tensor(c, device=self.device) for c in columns)
         given = torch.tensor([random_logits(rng) for _ in rows])
         logits = given.to(self.device, copy=True)
+        bounds = np.array([len(self.running[slot].tokens) for slot in present])
+        slots, bounds = (slots.int(), None) if self.is_old else (slots, bounds)
         self.slots.apply(
-            logits, StepRows(np.array(present), slots, positions, fed.int(), numbers.int())
+            logits, StepRows(np.array(present), slots, positions, fed.int(), numbers.int(), bounds)
         )
 
         drawn = {}
@@ -103,11 +107,45 @@ class Engine:
             self.write(slot)
 
 
-@pytest.mark.parametrize("kind", [HostSlots, pytest.param(DeviceSlots, marks=pytest.mark.triton)])
-@pytest.mark.parametrize(("seed", "most_drafts"), [(0, 0), (1, 0), (2, 0), (3, 2)])
-def test_each_request_gets_its_definition(kind, seed, most_drafts):
-    with patch.object(batch, "CHUNK_LOGITS", 2 * VOCAB), np.errstate(all="ignore"):
-        engine = Engine(kind, random.Random(seed), most_drafts)
-        for _ in range(14):
-            engine.schedule()
-            engine.step()
+def play(kind, seed, most_drafts, steps=14, **options):
+    engine = Engine(kind, random.Random(seed), most_drafts, **options)
+    for _ in range(steps):
+        engine.schedule()
+        engine.step()
+    return engine.slots
+
+
+SCENES = [(0, 0), (1, 0), (2, 0), (3, 2)]
+
+
+@pytest.mark.parametrize(("seed", "most_drafts"), SCENES)
+def test_each_request_gets_its_definition_on_the_host(seed, most_drafts):
+    play(HostSlots, seed, most_drafts)
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize(("seed", "most_drafts"), SCENES)
+def test_and_on_the_kernels(seed, most_drafts):
+    with on_kernels():
+        play(DeviceSlots, seed, most_drafts, is_old=seed == 1)
+
+
+@pytest.mark.parametrize(("seed", "most_drafts"), SCENES)
+def test_and_in_plain_torch_where_the_kernels_failed_their_test(seed, most_drafts):
+    with (
+        patch.object(self_test, "kernels_work", lambda *_: False),
+        patch("samplerkit.runtime.batched.launches.SCRATCH_BYTES", 16_000),
+        patch.object(table_pool, "POOL_BYTES", 4 * 22),
+    ):
+        play(DeviceSlots, seed, most_drafts, is_old=seed == 1)
+
+
+@pytest.mark.triton
+def test_and_when_histories_tables_and_scratch_outgrow_their_room():
+    with (
+        on_kernels(SCRATCH_BYTES=1000),
+        patch.multiple(history_cache, CACHE_BYTES=4 * 30, _LEAST_SPARE=0),
+        patch.object(table_pool, "POOL_BYTES", 4 * 22),
+    ):
+        slots = play(DeviceSlots, 4, 1, steps=8)
+    assert slots._pool.far is not slots._pool.near

@@ -29,6 +29,8 @@ def processors(llm):
     return [each for each in loaded if type(each).__module__.startswith("samplerkit")]
 
 
-def on_triton_kernels(llm):
+def on_triton_kernels(llm, **options):
     runner = model_runner(llm)
-    return scenes.on_triton_kernels(runner, runner.vllm_config, processors(llm)[0], "_slots")
+    return scenes.on_triton_kernels(
+        runner, runner.vllm_config, processors(llm)[0], "_slots", **options
+    )

@@ -3,13 +3,12 @@
 import contextlib
 from unittest.mock import patch
 
-import numpy as np
 import torch
 
 from samplerkit import Chain, apply
-from samplerkit.runtime.batched import launches
 from samplerkit_vllm import runner_v2
 from tests.conformance import Request
+from tests.core.paths import on_kernels
 from tests.support import reference, vllm_engine
 
 # With these options `long_prompts` are cut into chunks, and four of them run out of cache.
@@ -44,16 +43,15 @@ def expecting_preemption(llm):
 
 
 @contextlib.contextmanager
-def on_triton_kernels(runner, config, owner, attribute):
+def on_triton_kernels(runner, config, owner, attribute, **options):
     """Have a CPU engine take the GPU's path, with the kernels in Triton's interpreter.
 
     The plugin's slots are at this `attribute` of `owner`.
     """
     with (
         patch.object(runner_v2, "uses_kernels", lambda _: True),
-        patch.object(launches, "LOGITS_BLOCK", 1 << 16),
-        np.errstate(all="ignore"),
-        patch.object(owner, attribute, runner_v2.make_slots(config, runner.req_states)),
+        on_kernels(),
+        patch.object(owner, attribute, runner_v2.make_slots(config, runner.req_states, **options)),
     ):
         yield
 

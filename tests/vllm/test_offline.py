@@ -2,20 +2,25 @@
 
 import contextlib
 import copy
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 import torch
 import vllm
 from vllm import SamplingParams
+from vllm.platforms import current_platform
 
 from samplerkit import SettingsError
-from samplerkit_vllm import runner_v2
+from samplerkit.runtime.batched import history_cache, launches, table_pool
+from samplerkit.runtime.device_slots import DeviceSlots
+from samplerkit_vllm import processor
 from samplerkit_vllm.chains import chain_of
 from tests.conformance import Conformance, Request
 from tests.conformance.oracle import Oracle
 from tests.support import reference, vllm_engine
 from tests.support.manual import run_readme_line
+from tests.support.vllm_engine import model_runner
 from tests.vllm import offline
 from tests.vllm.guarding import GUARD, Guarding
 from tests.vllm.scenes import (
@@ -132,9 +137,40 @@ def test_embeddings_are_no_run_of_token_zero(llm, oracle, kernels):
     assert reported == pytest.approx(untouched, abs=2e-3)
 
 
-def test_a_copy_of_the_histories_too_large_for_the_gpu_is_mapped(llm, oracle):
-    with patch.object(runner_v2, "MAX_MIRROR_BYTES", 0), offline.on_triton_kernels(llm):
+def test_histories_and_tables_that_the_gpu_has_no_room_for_are_read_from_the_host(llm, oracle):
+    with (
+        patch.object(history_cache, "CACHE_BYTES", 16),
+        patch.object(table_pool, "POOL_BYTES", 64),
+        offline.on_triton_kernels(llm),
+    ):
         oracle.check_greedy(Request(oracle.loop, DRY, 3))
+        pool = offline.processors(llm)[0]._slots._pool
+    assert pool.far is not pool.near
+
+
+def test_the_engines_profiling_sees_the_scratch(llm):
+    runner = model_runner(llm)
+    hidden = torch.zeros(2, runner.model_config.get_hidden_size())
+    with (
+        offline.on_triton_kernels(llm, is_profiled=processor._IS_PROFILED),
+        # On a CPU the engine leaves out the pass that calls the processors.
+        patch.object(type(current_platform), "is_cpu", lambda _: False),
+        torch.inference_mode(),
+        patch.object(DeviceSlots, "_bytes", autospec=True) as allocate,
+    ):
+        runner._dummy_sampler_run(hidden)
+    assert [call.args[1] for call in allocate.call_args_list] == [launches.SCRATCH_BYTES]
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+def test_only_the_last_rank_of_a_pipeline_makes_slots(llm, is_last):
+    runner = model_runner(llm)
+    with (
+        patch("vllm.distributed.get_pp_group", lambda: SimpleNamespace(is_last_rank=is_last)),
+        patch.object(processor, "_served", set()),
+    ):
+        built = processor.LogitsProcessor(runner.vllm_config, runner.req_states)
+    assert (built._slots is not None) == is_last
 
 
 def test_the_readmes_line(llm):

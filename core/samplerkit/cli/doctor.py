@@ -20,7 +20,7 @@ from samplerkit.versions import within
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """List the engines installed, their known faults and what covers each."""
+    """List the engines installed, their known faults and what covers each; test the kernels."""
     report = _report()
     if as_json:
         print(json.dumps(report, indent=2))
@@ -43,8 +43,18 @@ def _report() -> dict[str, Any]:
     described = [_describe(engines[name], patches) for name in sorted(engines)]
     return {
         "engines": sorted(described, key=lambda engine: not engine["installed"]),
+        "kernels": _test_kernels(),
         "broken_entry_points": dict(hooks.problems),
     }
+
+
+def _test_kernels() -> dict[str, Any] | None:
+    """The self-test that an engine runs at start. None where the kernels would not be used."""
+    if find_spec("triton") is None or "+cpu" in version("torch"):
+        return None
+    from samplerkit.runtime import self_test
+
+    return self_test.report()
 
 
 def _describe(engine: hooks.Engine, patches: list[hooks.PatchInfo]) -> dict[str, Any]:
@@ -121,6 +131,13 @@ def _show(report: dict[str, Any], console: Console) -> None:
                 line(_cover(fault), 6, "yellow" if fault["changes_output"] else "green")
                 any_patch = any_patch or fault["patch"] is not None
         console.print()
+    if (kernels := report["kernels"]) is None:
+        line("GPU kernels: not tested, since there is no GPU here with a recent enough Triton.")
+    elif kernels["fault"]:
+        line(f"GPU kernels on {kernels['device']}: {kernels['fault']}", style="red")
+        line("Engines would serve from plain torch, which is slower.", 2)
+    else:
+        line(f"GPU kernels on {kernels['device']}: passed in {kernels['seconds']:.1f} s.")
     for name, reason in report["broken_entry_points"].items():
         line(f"Broken entry point {name}: {reason}", style="red")
     if any_patch:

@@ -68,6 +68,7 @@ class DeviceSlots(Slots[Tensor]):
         self._memory = MemoryLines(self._places, vocab_size, host_memory)
         self._reads_history = np.zeros(len(tokens), bool)
         self._expected_lengths = np.zeros(len(tokens), np.int64)
+        self._counters = torch.zeros(0, dtype=torch.int32, device=self._device)
         # The slots whose chains the device does not know of yet.
         self._changed: set[int] = set()
 
@@ -112,6 +113,8 @@ class DeviceSlots(Slots[Tensor]):
         if moved or grown:
             # A copy, since on a CPU the tensor would share the array.
             self._device_places = upload(self._places.copy(), self._device)
+        if len(self._counters) < len(logits):
+            self._counters = self._counters.new_zeros(len(logits))
         table, cache, lines = self._table, self._cache.words, self._memory.lines
         inputs = launches.Inputs(
             counters=self._counters,
@@ -165,8 +168,3 @@ class DeviceSlots(Slots[Tensor]):
     @cached_property
     def _pool(self) -> table_pool.TablePool:
         return table_pool.TablePool(self._device, self._host_memory)
-
-    @cached_property
-    def _counters(self) -> Tensor:
-        rows = len(self._tokens) * (1 + self._most_drafts)
-        return torch.zeros(rows, dtype=torch.int32, device=self._device)

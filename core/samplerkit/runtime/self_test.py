@@ -2,13 +2,14 @@
 
 import logging
 import string
+import time
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from samplerkit.arrays import Floats
 from samplerkit.backends.plain.transfer import upload
 from samplerkit.runtime.batched import launches
 from samplerkit.runtime.batched.chains import make_batch, run_batch
@@ -18,6 +19,7 @@ from samplerkit.text.vocabulary import Vocabulary
 
 logger = logging.getLogger("samplerkit")
 
+COMMON_VOCAB_SIZE = 128_256
 _LETTERS = string.ascii_lowercase
 # Each call adds a token, and the second shows whether a stateful step has followed the first.
 _HISTORY = [0, 1, 2, 3, 4, 0, 1, 2, 5, 0, 1, 2, 3, 4, 0, 1, 2]
@@ -38,7 +40,8 @@ def examples() -> list[dict[str, Any]]:
 
 
 def chain_of(settings: dict[str, Any]) -> Chain:
-    return Chain(settings | {"seed": 0}, _alphabet(), _PROMPT_LENGTH)
+    # With this seed, XTC's coin falls both ways.
+    return Chain(settings | {"seed": 2}, _alphabet(), _PROMPT_LENGTH)
 
 
 @cache
@@ -52,23 +55,37 @@ def kernels_work(device: torch.device, vocab_size: int) -> bool:
     return fault is None
 
 
+def report() -> dict[str, Any] | None:
+    """For `doctor`: the test on the current GPU, if the kernels can be used there."""
+    if (device := current_gpu()) is None or not launches.has_triton(device):
+        return None
+    start = time.perf_counter()
+    fault = find_fault(device, COMMON_VOCAB_SIZE)
+    return {"device": device_name(device), "fault": fault, "seconds": time.perf_counter() - start}
+
+
+def current_gpu() -> torch.device | None:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else None
+
+
 def device_name(device: torch.device) -> str:
-    name = getattr(torch.get_device_module(device), "get_device_name", None)
-    return f"{device} ({name(device)})" if name else str(device)
+    return (
+        f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+    )
 
 
 def find_fault(device: torch.device, vocab_size: int) -> str | None:
     """What is wrong with the kernels, as the end of a sentence about them."""
     requests = examples() + _CHAINS
-    given = _logits(vocab_size, device).expand(len(requests), -1)
+    given = np.tile(_logits(vocab_size), (len(requests), 1))
     on_kernels, in_torch = ([*map(chain_of, requests)] for _ in range(2))
     agree = np.ones(len(requests), bool)
     # The kernels are compiled for each type of history.
     for length, dtype in [(len(_HISTORY) - 1, np.int32), (len(_HISTORY), np.int64)]:
         history = np.array([_HISTORY[:length]] * len(requests), dtype)
-        actual, expected = (given.clone(memory_format=torch.contiguous_format) for _ in range(2))
-        make_batch(expected, history, in_torch, fuse=False).run_plain()
         try:
+            actual, expected = (upload(given.copy(), device) for _ in range(2))
+            make_batch(expected, history, in_torch, fuse=False).run_plain()
             run_batch(actual, upload(history, device), on_kernels, fuse=True)
             agree &= actual.isclose(expected, rtol=1e-3, atol=1e-3).all(1).cpu().numpy()
         except Exception as error:
@@ -81,12 +98,12 @@ def _innermost(error: BaseException) -> str:
     return _innermost(error.__cause__) if error.__cause__ else f"{type(error).__name__}: {error}"
 
 
-def _logits(vocab_size: int, device: torch.device) -> Tensor:
+def _logits(vocab_size: int) -> Floats:
     """A few likely tokens at both ends, spaced so that rounding moves none across a limit."""
     tokens = np.arange(vocab_size)
     ranks = np.minimum(2 * tokens, 2 * tokens[::-1] + 1)
     logits = np.where(ranks < 64, 5 - 0.37 * ranks - 0.3 * np.log1p(ranks), -25 - tokens % 97 / 10)
-    return upload(logits.astype(np.float32), device)
+    return logits.astype(np.float32)
 
 
 @cache

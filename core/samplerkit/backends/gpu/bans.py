@@ -36,10 +36,10 @@ def mask_banned(row: Row, BLOCK: tl.constexpr) -> None:
     searching = any_of(banned)
     start = 0
     while searching & (start < row.vocab_size):
-        other = start + tl.arange(0, BLOCK)
+        other = start + tl.arange(0, BLOCK // 4)
         live = tl.load(row.logits + other, mask=other < row.vocab_size, other=-INFINITY)
         live = live > MASKED_FROM
         searching = ~any_of(live & ~_is_banned(row, other, live))
-        start += BLOCK
+        start += BLOCK // 4
     if ~searching:
         tl.store(row.logits + own, -INFINITY, mask=banned)

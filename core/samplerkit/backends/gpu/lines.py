@@ -117,6 +117,8 @@ def replace(line: Line, at: tl.tensor, values: tl.tensor) -> None:
 
 @jit
 def least_of(line: Line, BLOCK: tl.constexpr) -> tl.tensor:
-    """For a line of one block."""
-    at, values = load_block(line, 0, BLOCK)
-    return tl.min(tl.where(at < line.size, values, INFINITY), 0)
+    least = tl.full([BLOCK], INFINITY, tl.float32)
+    for start in range(0, line.size, BLOCK):
+        at, values = load_block(line, start, BLOCK)
+        least = tl.where((at < line.size) & (values < least), values, least)
+    return tl.min(least, 0)

@@ -12,12 +12,13 @@ from samplerkit.backends.gpu.records import INFINITY, MASKED_FROM, Row, jit
 
 
 class Survivors(NamedTuple):
-    """Where the peaks are, and room for the groups that reach a floor and for a block of tokens."""
+    """Where the peaks are, and room for the groups that reach a floor and for so many tokens."""
 
     peaks: tl.tensor
     groups: tl.tensor
     logits: tl.tensor
     tokens: tl.tensor
+    room: tl.tensor
 
 
 @jit
@@ -60,7 +61,7 @@ def gather(
 ) -> tuple[tl.tensor, tl.tensor]:
     """List the groups and the tokens that reach `floor`, and return both numbers.
 
-    It gives up at more than BLOCK tokens.
+    It gives up once the tokens do not fit.
     """
     all_groups = tl.cdiv(row.vocab_size, GROUP)
     groups = 0
@@ -73,13 +74,13 @@ def gather(
     tl.debug_barrier()
     size = 0
     done = 0
-    while (done < groups) & (size <= BLOCK):
+    while (done < groups) & (size <= survivors.room):
         tokens = _tokens_of(row, survivors, done, groups, GROUP, BLOCK)
         values = tl.load(row.logits + tokens, mask=tokens < row.vocab_size, other=-INFINITY)
         reaches = (values >= floor) & (values > MASKED_FROM)
         places, size = append(size, reaches)
-        tl.store(survivors.logits + places, values, mask=reaches & (places < BLOCK))
-        tl.store(survivors.tokens + places, tokens, mask=reaches & (places < BLOCK))
+        tl.store(survivors.logits + places, values, mask=reaches & (places < survivors.room))
+        tl.store(survivors.tokens + places, tokens, mask=reaches & (places < survivors.room))
         done += BLOCK // GROUP
     tl.debug_barrier()
     return groups, size
@@ -99,9 +100,10 @@ def put_back(
         tokens = _tokens_of(row, survivors, done, masked_groups, GROUP, BLOCK)
         tl.store(row.logits + tokens, -INFINITY, mask=tokens < row.vocab_size)
     tl.debug_barrier()
-    at = tl.arange(0, BLOCK)
-    tokens = tl.load(survivors.tokens + at, mask=at < size, other=0)
-    tl.store(row.logits + tokens, tl.load(survivors.logits + at, mask=at < size), mask=at < size)
+    for start in range(0, size, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        tokens = tl.load(survivors.tokens + at, mask=at < size, other=0)
+        tl.store(row.logits + tokens, tl.load(survivors.logits + at, at < size), mask=at < size)
 
 
 @jit

@@ -2,7 +2,7 @@
 
 `scan` has a program for each tile, which reads it and notes its statistics and peaks. The last of
 a row's programs to finish gathers the best tokens and runs the steps on those. If the first cut
-would keep more, it gathers more; past one block of them, it works on the row itself.
+would keep more, it gathers more; past half a tile of them, it works on the row itself.
 
 `write` masks the groups that were not gathered. For a step that cuts nothing, it reshapes its tile.
 """
@@ -27,9 +27,12 @@ from samplerkit.runtime.batched.fused_steps import (
 )
 from samplerkit.steps import Step
 from samplerkit.steps.builtin.temperature_gpu import fixed_temperature
+from samplerkit.text.token_set import LARGEST_VOCABULARY
 
-# A group is one line of the GPU's cache, and the survivors have to fit a block.
-_WIDEST_GROUP, _WIDEST_BLOCK = tl.constexpr(32), tl.constexpr(4096)
+# A group is one line of the GPU's cache. A wider block would need so many registers that fewer
+# tiles were read at a time.
+_WIDEST_GROUP, _WIDEST_BLOCK = tl.constexpr(32), tl.constexpr(2048)
+_MOST_TILES = tl.constexpr(LARGEST_VOCABULARY // launches.WIDEST_TILE)
 # The first gathering takes one group in this many, and each further one so many times more.
 _FIRST_SHARE, _GROWTH = tl.constexpr(128), tl.constexpr(8)
 # What `scan` leaves for `write`: the floor of the groups that it gathered, and the state.
@@ -51,22 +54,23 @@ def kernels_for(steps: Sequence[Step]) -> Kernels:
         tile = launches.tile_size(vocab_size)
         padded = -(-vocab_size // tile) * tile
         groups = padded // min(tile // 8, _WIDEST_GROUP.value)
-        size = _PLAN_WIDTH.value + 3 * groups + 2 * min(tile, _WIDEST_BLOCK.value)
-        return int(size + sorts * vocab_size)
+        return int(_PLAN_WIDTH.value + 3 * groups + tile + sorts * vocab_size)
 
     return Kernels((Pass(scan, Split.BY_TILE), Pass(write, Split.BY_TILE)), scratch_size)
 
 
 @jit
-def _scratch_of(row: Row, TILE: tl.constexpr, GROUP: tl.constexpr, BLOCK: tl.constexpr) -> Scratch:
+def _scratch_of(row: Row, TILE: tl.constexpr, GROUP: tl.constexpr) -> Scratch:
     # A block has at least 8 groups, so the parts fit in as many words as the peaks.
-    size, floats = tl.num_programs(0) * (TILE // GROUP), row.scratch.to(tl.pointer_type(tl.float32))
+    size, words = tl.num_programs(0) * (TILE // GROUP), row.scratch
+    floats = words.to(tl.pointer_type(tl.float32))
     peaks = _PLAN_WIDTH + size
-    groups, values = peaks + size, peaks + 2 * size
+    groups, logits = peaks + size, peaks + 2 * size
+    room = tl.full([], TILE // 2, tl.int32)
     survivors = Survivors(
-        floats + peaks, row.scratch + groups, floats + values, row.scratch + values + BLOCK
+        floats + peaks, words + groups, floats + logits, words + logits + room, room
     )
-    return Scratch(floats, floats + _PLAN_WIDTH, survivors, floats + values + 2 * BLOCK)
+    return Scratch(floats, floats + _PLAN_WIDTH, survivors, floats + logits + TILE)
 
 
 @jit
@@ -78,10 +82,10 @@ def _own_tile(row: Row, TILE: tl.constexpr) -> Line:
 
 @jit
 def scan(row: Row, TILE: tl.constexpr) -> None:
-    GROUP: tl.constexpr = min(TILE // 8, _WIDEST_GROUP)
-    BLOCK: tl.constexpr = min(TILE, _WIDEST_BLOCK)
+    GROUP: tl.constexpr = _WIDEST_GROUP if TILE > 8 * _WIDEST_GROUP else TILE // 8
+    BLOCK: tl.constexpr = _WIDEST_BLOCK if TILE > _WIDEST_BLOCK else TILE
     scratch, tile, tiles = (
-        _scratch_of(row, TILE, GROUP, BLOCK),
+        _scratch_of(row, TILE, GROUP),
         tl.program_id(0),
         tl.num_programs(0),
     )
@@ -101,7 +105,7 @@ def scan(row: Row, TILE: tl.constexpr) -> None:
         state = advance_state(row)
         floor = tl.full([], -INFINITY, tl.float32)
         if tl.load(row.block + BRANCH) <= LEADING_TEMPERATURE:
-            whole = combine(scratch.parts, tiles, scale, BLOCK)
+            whole = combine(scratch.parts, tiles, scale, _MOST_TILES)
             # A row with no live token, or a forced infinite one, has no distribution to work on.
             if tl.abs(whole.best) < INFINITY:
                 floor = _solve(row, scratch, whole, state, GROUP, BLOCK)
@@ -125,9 +129,9 @@ def _solve(
     groups, size = 0, 0
     suffices = tl.full([], False, tl.int1)
     while ~suffices:
-        floor = floor_for(row, survivors.peaks, wanted, GROUP, BLOCK)
+        floor = floor_for(row, survivors.peaks, wanted, GROUP, 2 * BLOCK)
         groups, size = gather(row, survivors, floor, GROUP, BLOCK)
-        fits = size <= BLOCK
+        fits = size <= survivors.room
         values, listed = tl.where(fits, survivors.logits, row.logits), tl.where(fits, size, 0)
         line = Line(
             values, tl.where(fits, size, row.vocab_size), listed, survivors.tokens, 0 * size
@@ -135,17 +139,17 @@ def _solve(
         suffices = run_steps(row, line, whole, state, scratch.parts, scratch.spare, BLOCK)
         wanted *= _GROWTH
     # XTC alone leaves the tokens that were not gathered as they are.
-    cuts = (size <= BLOCK) & (tl.load(row.block + BRANCH) != XTC)
-    if size <= BLOCK:
+    cuts = (size <= survivors.room) & (tl.load(row.block + BRANCH) != XTC)
+    if size <= survivors.room:
         put_back(row, survivors, tl.where(cuts, groups, 0), size, GROUP, BLOCK)
     return tl.where(cuts, floor, -INFINITY)
 
 
 @jit
 def write(row: Row, TILE: tl.constexpr) -> None:
-    GROUP: tl.constexpr = min(TILE // 8, _WIDEST_GROUP)
-    BLOCK: tl.constexpr = min(TILE, _WIDEST_BLOCK)
-    scratch, tile = _scratch_of(row, TILE, GROUP, BLOCK), _own_tile(row, TILE)
+    GROUP: tl.constexpr = _WIDEST_GROUP if TILE > 8 * _WIDEST_GROUP else TILE // 8
+    BLOCK: tl.constexpr = _WIDEST_BLOCK if TILE > _WIDEST_BLOCK else TILE
+    scratch, tile = _scratch_of(row, TILE, GROUP), _own_tile(row, TILE)
     if tl.load(row.block + BRANCH) <= LEADING_TEMPERATURE:
         group = tl.arange(0, TILE // GROUP)[:, None]
         peaks = tl.load(scratch.survivors.peaks + tile.first // GROUP + group)
@@ -153,6 +157,6 @@ def write(row: Row, TILE: tl.constexpr) -> None:
         masked = (peaks < tl.load(scratch.plan + _FLOOR)) & (at < tile.size)
         tl.store(tile.logits + at, -INFINITY, mask=masked)
     else:
-        whole = combine(scratch.parts, tl.num_programs(0), 1.0, min(BLOCK, 512))
+        whole = combine(scratch.parts, tl.num_programs(0), 1.0, _MOST_TILES)
         if tl.abs(whole.best) < INFINITY:
             reshape(row, tile, whole, row.block, tl.load(scratch.plan + _STATE), BLOCK)

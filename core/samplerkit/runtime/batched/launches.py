@@ -16,7 +16,6 @@ from samplerkit.steps import Step
 SCRATCH_BYTES = 96 << 20
 FEWEST_TILES, WIDEST_TILE, NARROWEST_TILE = 16, 8192, 32
 HISTORY_BLOCK, MOST_HISTORY_PROGRAMS = 1024, 64
-WARPS = 8
 
 _OLDEST_TRITON = Version("3.4")
 
@@ -84,13 +83,27 @@ def _function(name: str) -> Any:
     return getattr(import_module(module), function)
 
 
+def _options(device: torch.device) -> dict[str, int]:
+    # With more registers, which `scan` would take for its rare work, only one program fits an SM.
+    is_nvidia = device.type == "cuda" and not torch.version.hip
+    return {"num_warps": 8} | ({"maxnreg": 128} if is_nvidia else {})
+
+
 def _start_kernel(logits: Tensor, scratch: Tensor, *rest: Any) -> None:
     inputs, (name, block, programs, first, stage) = Inputs(*rest[:-5]), rest[-5:]
     grid = (programs, min(len(scratch), len(logits) - first))
     sizes = (logits.shape[1], inputs.records.shape[1], len(inputs.near), scratch.shape[1])
     with torch.cuda.device_of(logits):
         _function("samplerkit.backends.gpu.entry:run_pass")[grid](
-            logits, scratch, *inputs, *sizes, first, stage, _function(name), block, num_warps=WARPS
+            logits,
+            scratch,
+            *inputs,
+            *sizes,
+            first,
+            stage,
+            _function(name),
+            block,
+            **_options(logits.device),
         )
 
 

@@ -1,0 +1,112 @@
+"""Decode steps on the path that vLLM takes on a GPU, without vLLM or a tokenizer."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from benchmarks import workloads
+
+# isort: split
+import numpy as np
+import torch
+
+from samplerkit import Chain
+from samplerkit.engine import Vocabulary
+from samplerkit.engine.worker import DeviceSlots, StepRows
+
+DRY = {"dry_multiplier": 0.8}
+POPULAR = DRY | workloads.POPULAR | {"temperature_last": True}
+LETTERS = "abcdefghi"
+
+
+@dataclass
+class Work:
+    label: str
+    settings: dict
+    history: np.ndarray
+    exponent: float = 1.5
+
+
+def loop(length):
+    return np.resize(np.arange(1000, 1011), length)
+
+
+def usual_works():
+    history = loop(8192)
+    return [
+        Work("DRY", DRY, history),
+        Work("DRY, min-p, XTC, temperature last", POPULAR, history),
+        Work("The same, temperature first", POPULAR | {"temperature_last": False}, history),
+        Work("The same with a repetition penalty", POPULAR | {"repetition_penalty": 1.1}, history),
+        Work("top-p 0.95", {"top_p": 0.95}, history),
+        Work(
+            "min-p, tfs, mirostat",
+            {"min_p": 0.01, "tfs": 0.95, "order": ["min_p"], "mirostat_mode": 2},
+            history,
+        ),
+        Work("min-p, adaptive-p", {"min_p": 0.05, "adaptive_target": 0.3}, history),
+        Work("top-p 0.95 of a flat row", {"top_p": 0.95}, history, 0.01),
+    ]
+
+
+def hard_works():
+    slow = DRY | {"dry_base": 1.01}
+    breakers = ["a" * 127 + x + y + "a" * 127 for x in LETTERS[1:] for y in LETTERS[1:]]
+    run, flat = np.zeros(8192, np.int64), {"top_p": 0.99, "tfs": 0.95}
+    return [
+        Work("DRY, text of 128k", DRY, workloads.words(128 << 10)),
+        Work("DRY, base 1.01, loop of 128k", slow, loop(128 << 10)),
+        Work("DRY, 64 near-identical breakers", slow | {"dry_sequence_breakers": breakers}, run),
+        Work("top-p and tfs of a flat row", flat, run, 0.01),
+    ]
+
+
+@cache
+def alphabet():
+    return Vocabulary(LETTERS, (), lambda text: [*map(LETTERS.index, text)])
+
+
+def chain_of(work):
+    tokenizer = alphabet() if "dry_sequence_breakers" in work.settings else None
+    return Chain(work.settings | {"seed": 0}, tokenizer)
+
+
+class Server:
+    """Each row has the work's settings, and its history from another start."""
+
+    def __init__(self, work, rows, device, vocab_size=workloads.VOCAB):
+        histories = np.array([np.roll(work.history, 97 * row) for row in range(rows)], np.int32)
+        self._device, self._length = torch.device(device), histories.shape[1]
+        self._kept = []
+        self.tokens = self._host_memory(histories.size).view(histories.shape)
+        self.tokens.copy_(torch.from_numpy(histories))
+        self.given = torch.from_numpy(_logits(rows, work.exponent, vocab_size)).to(device)
+        self._zeros = torch.zeros(rows, dtype=torch.int32, device=device)
+        self._slots = DeviceSlots(self.tokens, self._zeros, vocab_size, 0, self._host_memory)
+        for slot in range(rows):
+            self._slots.assign(slot, chain_of(work))
+
+    def rows(self, to_go):
+        """The step that comes so many tokens before the histories' end."""
+        length, count = self._length - to_go, len(self.tokens)
+        slots, fed = torch.arange(count, device=self._device), self.tokens[:, length - 1].clone()
+        positions, bounds = torch.full_like(slots, length - 1), np.full(count, length)
+        return StepRows(np.arange(count), slots, positions, fed, self._zeros, bounds)
+
+    def apply(self, logits, rows):
+        self._slots.apply(logits, rows)
+
+    def _host_memory(self, words):
+        """On a GPU, pinned memory with a view for the device, as vLLM keeps its tokens."""
+        if self._device.type == "cpu":
+            return torch.zeros(words, dtype=torch.int32)
+        self._kept.append(pinned := torch.zeros(words, dtype=torch.int32, pin_memory=True))
+        return torch.as_tensor(_Mapped(pinned), device=self._device)
+
+
+class _Mapped:
+    def __init__(self, pinned):
+        where = {"data": (pinned.data_ptr(), False), "shape": (len(pinned),)}
+        self.__cuda_array_interface__ = where | {"typestr": "<i4", "version": 2}
+
+
+_logits = cache(workloads.zipf_logits)

@@ -1,0 +1,86 @@
+"""The kernels' test at an engine's start, here on whichever device runs Triton."""
+
+import json
+import logging
+import sys
+from unittest.mock import patch
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from samplerkit.cli import make_app
+from samplerkit.engine.worker import warm_up
+from samplerkit.runtime import self_test
+from samplerkit.runtime.batched import launches
+from samplerkit.steps.registry import registry
+from tests.core.paths import KERNEL_DEVICE, on_kernels
+
+pytestmark = pytest.mark.triton
+
+VOCAB = 200
+KERNELS_WORK = self_test.kernels_work
+
+
+@pytest.fixture
+def device():
+    KERNELS_WORK.cache_clear()
+    with (
+        on_kernels(has_triton=lambda _: True),
+        patch.object(self_test, "kernels_work", KERNELS_WORK),
+    ):
+        yield torch.empty(0, device=KERNEL_DEVICE).device
+    KERNELS_WORK.cache_clear()
+
+
+def test_sound_kernels_pass_once_for_all_callers(device, caplog):
+    with patch.object(self_test, "find_fault", wraps=self_test.find_fault) as find_fault:
+        warm_up(VOCAB, KERNEL_DEVICE)
+        assert self_test.kernels_work(device, VOCAB)
+    assert find_fault.call_count == 1
+    assert not caplog.records
+
+
+def test_each_step_changes_its_row_and_so_would_be_missed(device):
+    """Otherwise a kernel that does nothing would pass."""
+    requests = self_test.examples()
+    assert len(requests) == sum(step.is_builtin and step.on_logits for step in registry().steps)
+    given = torch.from_numpy(self_test._logits(VOCAB)).repeat(len(requests), 1)
+    changed = torch.zeros(len(requests), dtype=torch.bool)
+    for length in (-1, None):
+        logits, histories = given.clone(), [self_test._HISTORY[:length]] * len(requests)
+        self_test.make_batch(
+            logits, histories, [*map(self_test.chain_of, requests)], False
+        ).run_plain()
+        changed |= ~logits.isclose(given, rtol=1e-2, atol=1e-2).all(1)
+    assert [request for request, acts in zip(requests, changed, strict=True) if not acts] == []
+
+
+def does_not_compile(*_):
+    raise RuntimeError("in a kernel") from ValueError("out of resources")
+
+
+@pytest.mark.parametrize(
+    ("launch", "cause"),
+    [(does_not_compile, "ValueError: out of resources"), (lambda *_: None, "disagree")],
+)
+def test_a_fault_is_logged_with_its_cause_and_device(device, caplog, launch, cause):
+    with patch.object(launches, "launch", launch):
+        assert not self_test.kernels_work(device, VOCAB)
+    (record,) = caplog.records
+    assert record.levelno == logging.ERROR
+    assert cause in record.message
+    assert f"plain torch on {device}" in record.message
+
+
+def test_doctor_runs_it(device):
+    with (
+        patch.multiple(self_test, current_gpu=lambda: device, COMMON_VOCAB_SIZE=VOCAB),
+        patch.object(sys.modules["samplerkit.cli.doctor"], "version", lambda _: "1"),
+        patch.object(launches, "launch", does_not_compile),
+    ):
+        shown = CliRunner().invoke(make_app(), ["doctor"]).output
+        report = json.loads(CliRunner().invoke(make_app(), ["doctor", "--json"]).output)
+    assert "out of resources" in " ".join(shown.split())
+    assert report["kernels"]["fault"] == "failed with ValueError: out of resources"
+    assert report["kernels"]["device"].startswith(str(device))
