@@ -117,6 +117,7 @@ def slow(session):
     """The tests that `quick` leaves out: llama.cpp as a peer, and compilation for GPUs."""
     install(session, "core")
     install_llama_cpp(session)
+    session.install("-q", "--no-deps", "--target=.nox/triton-3.6", "triton==3.6.0")
     pytest(session, *QUICK_FOLDERS, "-m", "slow")
 
 

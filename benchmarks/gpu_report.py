@@ -16,7 +16,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 WHEELS = ROOT / ".wheels"
 # Each distribution, with the module that shows it to be there.
-NEEDED = {name: name for name in ["pydantic", "pluggy", "packaging", "cachetools", "pytest", "hypothesis"]}
+NEEDED = {
+    name: name for name in ["pydantic", "pluggy", "packaging", "cachetools", "pytest", "hypothesis"]
+}
 NEEDED |= {"pyyaml": "yaml", "typer": "typer", "rich": "rich", "httpx": "httpx"}
 TESTS = "self_test gpu kernels slots against_definitions edges state rules added_steps"
 # The tests' limit leaves the benchmark its time, and both together stay within ten minutes.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplerkit import SettingsError
-from samplerkit.engine import NEUTRAL, Capabilities, Plan, Request, Vocabulary, admit, is_setting
+from samplerkit.engine import NEUTRAL, Capabilities, Plan, Request, Vocabulary, admit, settings_in
 from samplerkit.engine.http import Server, exchange, report
 from samplerkit_vllm import chains
 from samplerkit_vllm.engine import Engine, configuration
@@ -53,9 +53,9 @@ class FrontEnd:
             raise SettingsError(f"samplerkit in --additional-config: {error}") from None
 
     def capabilities(self, request: Any = None) -> Capabilities:
-        no_guard = self.engine.mode_without_guard(request)
-        described = self.engine.capabilities(self.config)
-        return replace(described, tokenizer=self.vocabulary, eos_id=self.eos_id, no_guard=no_guard)
+        usual = self.engine.capabilities(self.config)
+        described = self.engine.for_request(usual, self.config, request)
+        return replace(described, tokenizer=self.vocabulary, eos_id=self.eos_id)
 
     async def admit_http(self, handler: Any, request: Any) -> Admitted:
         route, current = type(handler).__name__, exchange.get()
@@ -117,10 +117,13 @@ class FrontEnd:
     def engines_share(self, params: Any, plan: Plan) -> Any:
         """A copy of the parameters, with only what the engine is to apply."""
         is_changed = plan.engine or plan.bans or plan.budgets or plan.ceilings
-        if not (is_changed or any(map(is_setting, params.extra_args or ()))):
+        theirs = _without_settings(params.extra_args, plan)
+        if settings_in(theirs):
+            theirs[chains.ADMITTED] = True
+        if not is_changed and theirs.keys() == (params.extra_args or {}).keys():
             return params
         params = params.clone()
-        params.extra_args = _without_settings(params.extra_args) or None
+        params.extra_args = theirs or None
         for name, value in (plan.engine and plan.engine | dict(self.engine.own_fields)).items():
             setattr(params, name, copy(value))
         _add_bans_and_budgets(params, plan)
@@ -175,7 +178,7 @@ def http_params(engine: Engine, request: Any, convert: Callable[[Any], Any], def
         plan = earlier.plan
     values = {**plan.engine, **engine.own_fields} if plan.engine else {}
     if xargs := getattr(request, engine.xargs, None):
-        values[engine.xargs] = _without_settings(xargs)
+        values[engine.xargs] = _without_settings(xargs, plan)
     changes = {name: values[name] for name in values.keys() & type(request).model_fields}
     params = convert(request.model_copy(update=changes) if changes else request)
     _add_bans_and_budgets(params, plan)
@@ -215,5 +218,7 @@ def _changed(params: Any, unset: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value != unset[name]}
 
 
-def _without_settings(fields: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {name: value for name, value in (fields or {}).items() if not is_setting(name)}
+def _without_settings(fields: Mapping[str, Any] | None, plan: Plan) -> dict[str, Any]:
+    """So a processor of the engine's that reads the same keys, as DeepSeek-OCR's does, is idle."""
+    ours = settings_in(fields or {}).keys() - plan.capabilities.own_samplers
+    return {name: value for name, value in (fields or {}).items() if name not in ours}

@@ -35,7 +35,10 @@ def test_no_name_has_gone(now, part):
 
 def test_settings_and_presets_mean_what_they_did(now):
     assert RELEASED["defaults"].items() <= now["defaults"].items()
-    assert now["presets"] == RELEASED["presets"]
+    # A corrected result: without these, DRY corrupts what a reply has to copy.
+    words = {"dry_whole_words": True, "dry_whole_words_optional": True}
+    corrected = {name: RELEASED["presets"][name] | words for name in ("chat", "creative")}
+    assert now["presets"] == RELEASED["presets"] | corrected
 
 
 def test_a_stored_pickle_opens_whole():

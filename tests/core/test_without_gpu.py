@@ -14,7 +14,7 @@ from samplerkit import Chain
 from tests.core.fake_cuda import VOCAB, Recorder, fake_cuda, record_apply, record_slots
 from tests.core.strategies import STATEFUL, STATELESS, choose
 from tests.support.definitions import DEFAULT_ORDER
-from tests.support.environment import ROOT
+from tests.support.environment import OLDER_TRITON, ROOT
 
 pytestmark = pytest.mark.triton
 
@@ -132,11 +132,35 @@ def test_a_plain_threshold_sorts_nothing_even_without_triton(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["cuda 80 32", "cuda 90 32", "hip gfx942 64"])
-def test_the_kernels_compile_at_start_and_never_again(target):
+def test_bytes_and_programs_for_a_row_of_128k():
+    from benchmarks import gpu_counts, gpu_steps
+
+    works = {work.label: work for work in gpu_steps.usual_works()}
+    assert 0 < gpu_counts.bytes_by_program(works["DRY"]).total() <= 170_000
+    for label in ("DRY, min-p, XTC, temperature last", "top-p 0.95"):
+        moved = gpu_counts.bytes_by_program(works[label])
+        assert 2 * 4 * 128_256 < moved.total() <= 1_300_000
+        assert sum(size > 32_768 for size in moved.values()) >= 16
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_in_rehearsal():
+    command = [sys.executable, "-m", "benchmarks", "--device=rehearsal", "--only=DRY, min-p"]
+    *_, row = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    assert row.endswith("| equal |")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "older"), [("cuda 80 32", False), ("cuda 90 32", True), ("hip gfx942 64", False)]
+)
+def test_the_kernels_compile_at_start_and_never_again(target, older):
     command = [sys.executable, "-m", "tests.core.compile_for_gpu", *target.split()]
     environment = os.environ | {"TRITON_INTERPRET": "0"}
+    if older:
+        environment["PYTHONPATH"] = os.pathsep.join([str(OLDER_TRITON), *sys.path])
     binaries = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+    assert (binaries["triton"] == "3.6.0") == older
     # A pass that reads histories is there for both of their types.
     names = [name for name, size in binaries["at start"] if size > 1000]
     assert [names.count(name) for name in DRY_PASSES + FUSED_PASSES] == [2, 2, 1, 1]

@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests/cases"
 LLAMA_CPP = ROOT / ".nox/llama.cpp"
+OLDER_TRITON = ROOT / ".nox/triton-3.6"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # GPU tests are asked for, because the engines' CPU support has to hide the GPU.

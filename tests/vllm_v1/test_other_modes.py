@@ -8,6 +8,7 @@ from tests.conformance.oracle import Oracle
 from tests.support import vllm_engine
 from tests.vllm import offline
 from tests.vllm.guarding import GUARD, LOOP, MARKERS, replies
+from tests.vllm_v1 import ocr
 
 
 def test_with_speculative_decoding_only_a_request_for_a_chain_is_refused(tokenizer):
@@ -24,8 +25,13 @@ def test_with_speculative_decoding_only_a_request_for_a_chain_is_refused(tokeniz
 
 
 def test_sync_scheduling_with_the_processor_given_explicitly_too(tokenizer):
-    explicit = ["samplerkit_vllm.processor:LogitsProcessor"]
+    explicit = ["samplerkit_vllm.processor:LogitsProcessor", ocr.PROCESSOR]
     with vllm_engine.on_runner(1, async_scheduling=False, logits_processors=explicit) as llm:
         oracle = Oracle(offline.adapter_of(llm, tokenizer))
         Conformance().test_a_penalty_is_applied_exactly_once(oracle, "dry")
         Conformance().test_the_newest_token_counts(oracle)
+        ocr.assert_the_ban_acts_once(llm, tokenizer)
+
+
+def test_ngram_size_means_what_it_does_to_the_engines_processor():
+    ocr.assert_bans_what_the_processor_does()

@@ -8,7 +8,7 @@ from typing import Any
 from samplerkit.config.bans import read_bans
 from samplerkit.config.fields import Layer, default_values
 from samplerkit.config.policy import BUDGETS, Choice, Policy, Profile
-from samplerkit.config.reading import Reading, is_setting, overlay, read_shared
+from samplerkit.config.reading import Reading, overlay, read_shared, settings_in
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.dialects import unused_fields
 from samplerkit.engine.native import NEUTRAL, Split, split
@@ -47,6 +47,8 @@ def admit(
 
     model = read_shared({name: request.model_defaults.get(name) for name in NEUTRAL if samples})
     under = overlay(model.layer, *(profile.values for profile in choice.defaults))
+    # What the request asks of the engine's own sampler replaces our default.
+    under = {name: under[name] for name in under if name not in capabilities.own_samplers}
     ruling = rule(
         under, overlay(sent.layer, extra.layer, _sent_budgets(choice, request)), choice.rules
     )
@@ -124,8 +126,8 @@ def _asks(fields: Fields, engine: Capabilities) -> bool:
     """Whether the fields ask for a sampler that is not the engine's to handle."""
     if isinstance(fields, Settings):
         return bool(fields.model_fields_set - _NO_SAMPLERS)
-    sent = (name for name, value in fields.items() if value is not None)
-    ours = (name for name in sent if name not in engine.own_fields and is_setting(name))
+    sent = settings_in({name: value for name, value in fields.items() if value is not None})
+    ours = sent.keys() - engine.own_fields - set(engine.own_samplers)
     return any(name.strip().lower() not in _NO_SAMPLERS for name in ours)
 
 

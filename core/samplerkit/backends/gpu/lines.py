@@ -51,7 +51,8 @@ def _split(
     amounts = tl.zeros([BLOCK], tl.float32)
     above = tl.full([BLOCK], INFINITY, tl.float32)
     below = tl.full([BLOCK], -INFINITY, tl.float32)
-    for start in range(0, line.size, BLOCK):
+    # Over a whole row, one load at a time would leave the program waiting for memory.
+    for start in tl.range(0, line.size, BLOCK, loop_unroll_factor=2):
         _, values = load_block(line, start, BLOCK)
         score = score_of(values, best, centre)
         reaches = (score >= probe) & (score > -INFINITY)
