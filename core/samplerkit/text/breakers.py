@@ -88,7 +88,8 @@ def text_breakers(vocabulary: Vocabulary, strings: tuple[str, ...]) -> TextBreak
 
 def _hash(tail: list[int]) -> Ids:
     powers = np.full(len(tail), HASH_BASE, np.uint64) ** np.arange(len(tail), dtype=np.uint64)
-    return ((np.array(tail[::-1], np.uint64) + 1) * powers).sum(keepdims=True).view(np.int32)
+    terms = (np.array(tail[::-1], np.uint64) + 1) * powers
+    return np.array([terms.sum()], np.uint64).view(np.int32)
 
 
 def _sequences(vocabulary: Vocabulary, string: str) -> Iterator[tuple[range, list[int]]]:

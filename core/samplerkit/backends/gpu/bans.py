@@ -39,7 +39,7 @@ def mask_banned(row: Row, BLOCK: tl.constexpr) -> None:
         other = start + tl.arange(0, BLOCK // 4)
         live = tl.load(row.logits + other, mask=other < row.vocab_size, other=-INFINITY)
         live = live > MASKED_FROM
-        searching = ~any_of(live & ~_is_banned(row, other, live))
+        searching = ~any_of(live & ~_is_banned(row, other, other < row.vocab_size))
         start += BLOCK // 4
     if ~searching:
         tl.store(row.logits + own, -INFINITY, mask=banned)

@@ -65,4 +65,5 @@ def measure(line: Line, parts: tl.tensor, BLOCK: tl.constexpr) -> Statistics:
         _, values = load_block(line, start, BLOCK)
         measure_part(values, 1.0, parts + PART_WIDTH * (start // BLOCK))
     tl.debug_barrier()
-    return combine(parts, tl.cdiv(line.size, BLOCK), 1.0, BLOCK)
+    statistics: Statistics = combine(parts, tl.cdiv(line.size, BLOCK), 1.0, BLOCK)
+    return statistics

@@ -28,17 +28,20 @@ class TablePool:
         self.near = self.far = torch.empty(POOL_BYTES // 4, dtype=torch.int32, device=device)
         write(self.near, 0, NO_TABLE)
         self._host_memory = host_memory
-        self._far_size = 0
-        self._clear()
+        self._starts: dict[int, int] = {}
+        # Holding the arrays keeps their ids from being used again.
+        self._held: dict[int, Ids] = {}
+        self._near_end, self._far_end, self._far_size = len(NO_TABLE), 0, 0
 
-    def place(self, tables: Mapping[int, Ids]) -> Mapping[int, int]:
+    def place(self, tables: Mapping[int, Ids]) -> dict[int, int]:
         """Where each of the tables starts, by its `id`. Any others may be overwritten."""
         new = sum(len(table) for key, table in tables.items() if key not in self._starts)
         if self._near_end + new > len(self.near):
             near = (key for key in tables if self._starts.get(key, len(self.near)) < len(self.near))
             unused = self._near_end - sum(len(tables[key]) for key in near)
             if unused > len(self.near) // 4 or self._far_end + new > self._far_size:
-                self._clear()
+                self._starts, self._held = {}, {}
+                self._near_end, self._far_end = len(NO_TABLE), 0
         missing = sorted(tables.keys() - self._starts.keys(), key=lambda key: len(tables[key]))
         for number, key in enumerate(missing):
             table = self._held[key] = tables[key]
@@ -51,12 +54,6 @@ class TablePool:
             self._starts[key] = len(self.near) + self._far_end
             self._far_end = write(self.far, self._far_end, table)
         return self._starts
-
-    def _clear(self) -> None:
-        self._starts: dict[int, int] = {}
-        # Holding the arrays keeps their ids from being used again.
-        self._held: dict[int, Ids] = {}
-        self._near_end, self._far_end = len(NO_TABLE), 0
 
     def _reserve_far(self, size: int) -> None:
         """With room to spare, so that the next table does not send them all again."""
