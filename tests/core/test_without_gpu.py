@@ -14,7 +14,7 @@ from samplerkit import Chain
 from tests.core.fake_cuda import VOCAB, Recorder, fake_cuda, record_apply, record_slots
 from tests.core.strategies import STATEFUL, STATELESS, choose
 from tests.support.definitions import DEFAULT_ORDER
-from tests.support.environment import ROOT
+from tests.support.environment import OLDER_TRITON, ROOT
 
 pytestmark = pytest.mark.triton
 
@@ -25,6 +25,9 @@ POPULAR = {
     "temperature": 1.2,
     "temperature_last": True,
 }
+
+
+DRY_PASSES, FUSED_PASSES = ["save_logits", "lower_logits"], ["scan", "write"]
 
 
 def every_step(rows):
@@ -45,7 +48,7 @@ def test_fake_tensors_catch_what_they_should():
     assert recorder.copies_to_host == 1
 
 
-@pytest.mark.parametrize("history", ["table", "rows", "host"])
+@pytest.mark.parametrize("history", ["table", "rows", "host", "mixed"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_no_step_waits_for_the_gpu_or_launches_per_row(history, dtype):
     def second_step(rows):
@@ -53,7 +56,9 @@ def test_no_step_waits_for_the_gpu_or_launches_per_row(history, dtype):
         record_apply(chains, 99, history, dtype)
         return record_apply(chains, 100, history, dtype).launches
 
-    assert second_step(4) == second_step(24)
+    # Each history that is on the host among others on the device is sent by itself.
+    few, many = second_step(4), second_step(24)
+    assert few == many or (history == "mixed" and len(many) - len(few) == 20)
 
 
 def test_nor_does_one_in_the_slot_table():
@@ -64,17 +69,48 @@ def test_different_orders_share_their_launches():
     rng = random.Random(0)
     settings = POPULAR | {"top_k": 9, "top_p": 0.9, "temperature_last": False}
     chains = [Chain(settings | {"order": rng.sample(DEFAULT_ORDER, 15)}) for _ in range(100)]
-    assert record_slots(chains).launches == ["mirror_rows", "history", "fused", "history", "fused"]
+    # At most a stage for each of the five steps that are fused, and DRY between any two.
+    launched = record_slots(chains).launches
+    assert set(launched) == {*DRY_PASSES, *FUSED_PASSES}
+    assert len(launched) <= 2 * (5 + 5)
 
 
 @pytest.mark.parametrize("rows", [2, 300])
 def test_the_popular_chain_takes_few_launches_and_no_memory_for_its_history(rows):
     chains = [Chain(POPULAR) for _ in range(rows)]
-    assert record_slots(chains).launches == ["mirror_rows", "history", "fused"]
+    assert record_slots(chains).launches == DRY_PASSES + FUSED_PASSES
     for history in ("table", "rows", "host"):
-        assert 2 <= len(record_apply(chains, history=history).launches) <= 6
+        assert 2 <= len(record_apply(chains, history=history).launches) <= 7
     for record in (record_slots, record_apply, partial(record_apply, history="rows")):
-        assert record(chains, 100).allocated == record(chains, 100_000).allocated
+        assert record(chains, VOCAB).allocated == record(chains, 100_000).allocated
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"top_p": 0.95},
+        {"temperature": 0.7, "min_p": 0.05, "xtc_probability": 0.5, "adaptive_target": 0.3},
+        {"top_k": 40, "tfs": 0.9, "mirostat_mode": 2},
+        {"adaptive_target": 0.3},
+    ],
+)
+def test_a_cut_and_all_that_follows_it_take_two_launches(settings):
+    assert record_slots([Chain(settings) for _ in range(3)]).launches == FUSED_PASSES
+
+
+def test_no_float_is_summed_by_a_scan_whose_order_varies_on_a_gpu(monkeypatch):
+    monkeypatch.setattr("samplerkit.runtime.batched.launches.has_triton", lambda _: False)
+    summed = set()
+
+    class ScanWatcher(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ == "cumsum":
+                summed.add(args[0].is_floating_point())
+            return function(*args, **kwargs or {})
+
+    with ScanWatcher():
+        record_apply([Chain({"top_p": 0.9, "typical_p": 0.9, "tfs": 0.9})], history="host")
+    assert summed == {False}
 
 
 def test_a_plain_threshold_sorts_nothing_even_without_triton(monkeypatch):
@@ -96,11 +132,36 @@ def test_a_plain_threshold_sorts_nothing_even_without_triton(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["cuda 80 32", "cuda 90 32", "hip gfx942 64"])
-def test_the_kernels_compile_at_start_and_never_again(target):
+def test_bytes_and_programs_for_a_row_of_128k():
+    from benchmarks import gpu_counts, gpu_steps
+
+    works = {work.label: work for work in gpu_steps.usual_works()}
+    assert 0 < gpu_counts.bytes_by_program(works["DRY"]).total() <= 170_000
+    for label in ("DRY, min-p, XTC, temperature last", "top-p 0.95"):
+        moved = gpu_counts.bytes_by_program(works[label])
+        assert 2 * 4 * 128_256 < moved.total() <= 1_300_000
+        assert sum(size > 32_768 for size in moved.values()) >= 16
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_in_rehearsal():
+    command = [sys.executable, "-m", "benchmarks", "--device=rehearsal", "--only=DRY, min-p"]
+    *_, row = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    assert row.endswith("| equal |")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "older"), [("cuda 80 32", False), ("cuda 90 32", True), ("hip gfx942 64", False)]
+)
+def test_the_kernels_compile_at_start_and_never_again(target, older):
     command = [sys.executable, "-m", "tests.core.compile_for_gpu", *target.split()]
     environment = os.environ | {"TRITON_INTERPRET": "0"}
+    if older:
+        environment["PYTHONPATH"] = os.pathsep.join([str(OLDER_TRITON), *sys.path])
     binaries = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
-    assert [len(sizes) for sizes in binaries["at start"].values()] == [1] * 5
-    assert all(size > 1000 for (size,) in binaries["at start"].values())
-    assert binaries["after serving"] == binaries["at start"]
+    assert (binaries["triton"] == "3.6.0") == older
+    # A pass that reads histories is there for both of their types.
+    names = [name for name, size in binaries["at start"] if size > 1000]
+    assert [names.count(name) for name in DRY_PASSES + FUSED_PASSES] == [2, 2, 1, 1]
+    assert binaries["later"] == binaries["at start"]

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.support import extra_steps, vllm_engine
@@ -14,7 +16,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(site):
-    with vllm_engine.serve({"PYTHONPATH": f"{site}:{ROOT}"}) as url:
+    path = f"{site}:{os.environ.get('PYTHONPATH', ROOT)}:{ROOT}"
+    with vllm_engine.serve({"PYTHONPATH": path}) as url:
         yield url
 
 

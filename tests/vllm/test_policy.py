@@ -18,7 +18,7 @@ from tests.vllm.http import LOOP, complete, refusal
 BODIES = json.loads((CASES / "sillytavern_request_bodies.json").read_text())["bodies"]
 PROMPT = "I like trains. " * 3 + LOOP
 ASK = [{"role": "user", "content": PROMPT}]
-DRY = {"dry_multiplier": 0.8}
+DRY = {"dry_multiplier": 0.8, "dry_whole_words": True}
 CHAT = DRY | {"dry_allowed_length": 3}
 
 

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from samplerkit.errors import SettingsError, shown, unknown_name
+from samplerkit.errors import SettingsError, shown
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,7 +25,7 @@ def read_settings(preset: str | None, assignments: list[str] | None) -> Settings
     """From the options --preset and --set."""
     from samplerkit.config.fields import every_setting
     from samplerkit.config.policy_file import load_defaults
-    from samplerkit.config.reading import is_setting
+    from samplerkit.config.reading import settings_in, unknown_field
     from samplerkit.settings import from_checked
 
     fields = {}
@@ -33,10 +33,10 @@ def read_settings(preset: str | None, assignments: list[str] | None) -> Settings
         name, equals, value = assignment.partition("=")
         if not equals:
             raise SettingsError(f"--set takes NAME=VALUE; got {shown(assignment)}")
-        # A request body may hold other fields, such as max_tokens. Here they would do nothing.
-        if not is_setting(name):
-            raise SettingsError(unknown_name(name, every_setting()))
         fields[name] = _json_or_text(value)
+    # A request body may hold other fields, such as max_tokens. Here they would do nothing.
+    if others := fields.keys() - settings_in(fields).keys():
+        raise unknown_field(min(others), every_setting())
     with warnings.catch_warnings(record=True) as caught:
         settings = from_checked(load_defaults({**fields, "preset": preset}))
     for warning in caught:

@@ -51,7 +51,8 @@ def _split(
     amounts = tl.zeros([BLOCK], tl.float32)
     above = tl.full([BLOCK], INFINITY, tl.float32)
     below = tl.full([BLOCK], -INFINITY, tl.float32)
-    for start in range(0, line.size, BLOCK):
+    # Over a whole row, one load at a time would leave the program waiting for memory.
+    for start in tl.range(0, line.size, BLOCK, loop_unroll_factor=2):
         _, values = load_block(line, start, BLOCK)
         score = score_of(values, best, centre)
         reaches = (score >= probe) & (score > -INFINITY)
@@ -117,6 +118,8 @@ def replace(line: Line, at: tl.tensor, values: tl.tensor) -> None:
 
 @jit
 def least_of(line: Line, BLOCK: tl.constexpr) -> tl.tensor:
-    """For a line of one block."""
-    at, values = load_block(line, 0, BLOCK)
-    return tl.min(tl.where(at < line.size, values, INFINITY), 0)
+    least = tl.full([BLOCK], INFINITY, tl.float32)
+    for start in range(0, line.size, BLOCK):
+        at, values = load_block(line, start, BLOCK)
+        least = tl.where((at < line.size) & (values < least), values, least)
+    return tl.min(least, 0)
