@@ -6,7 +6,7 @@ import pytest
 from aphrodite import SamplingParams
 
 from samplerkit import SettingsError
-from samplerkit.engine import Capabilities, Request, admit
+from samplerkit.engine import Capabilities, Request, admit, load_policy
 from samplerkit_vllm import chains
 from samplerkit_vllm.aphrodite.engine import APHRODITE
 from samplerkit_vllm.front_end import FrontEnd
@@ -21,7 +21,7 @@ def admitted(scheduler, xargs):
     config = SimpleNamespace(scheduler_config=SimpleNamespace(get_scheduler_cls=lambda: scheduler))
     params = SamplingParams(extra_args=xargs)
     engine = APHRODITE.for_request(Capabilities(tokenizer=MADE_UP_WORDS), config, params)
-    plan = admit({}, {"banned_strings": ["default"]}, engine, Request(extra=xargs))
+    plan = admit({}, load_policy({"banned_strings": ["default"]}), engine, Request(extra=xargs))
     return plan, FrontEnd.engines_share(SimpleNamespace(engine=APHRODITE), params, plan)
 
 

@@ -33,6 +33,20 @@ _REST = 4
 Result = TypeVar("Result")
 
 
+class _Pace:
+    """A thread shares the interpreter and the cores with the loop, so it rests between requests."""
+
+    _rested = 0.0
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        time.sleep(max(0, self._rested - time.monotonic()))
+        start = time.thread_time()
+        try:
+            return work()
+        finally:
+            self._rested = time.monotonic() + _REST * (time.thread_time() - start)
+
+
 class Server:
     """`capabilities()` are the engine's for a plain request. A policy must fit them."""
 
@@ -55,7 +69,7 @@ class Server:
         self._light = ThreadPoolExecutor(1, "samplerkit")
         self._heavy = ThreadPoolExecutor(1, "samplerkit-heavy")
         self._compiler = ThreadPoolExecutor(1, "samplerkit-compiler")
-        self._rested = 0.0
+        self._heavy_pace, self._compiler_pace = _Pace(), _Pace()
 
     def policy(self) -> Policy:
         """Read again if one of its files has changed. After a bad edit, the last good one."""
@@ -96,23 +110,20 @@ class Server:
                 build(plan)
             return plan, is_slow
 
+        def compile_phrases(plan: Plan) -> None:
+            # A request before it in this queue may have had the same list.
+            if _has_new_phrases(plan):
+                self._compiler_pace.run(lambda: build(plan))
+            build(plan)
+
         run = asyncio.get_running_loop().run_in_executor
         if _size(fields) + _size(request.extra) <= _LIGHT:
             plan, is_slow = await run(self._light, work)
         else:
-            plan, is_slow = await run(self._heavy, self._paced, work)
+            plan, is_slow = await run(self._heavy, self._heavy_pace.run, work)
         if is_slow:
-            await run(self._compiler, build, plan)
+            await run(self._compiler, compile_phrases, plan)
         return plan
-
-    def _paced(self, work: Callable[[], Result]) -> Result:
-        """A thread shares the interpreter with the loop, so this one rests between requests."""
-        time.sleep(max(0, self._rested - time.monotonic()))
-        start = time.thread_time()
-        try:
-            return work()
-        finally:
-            self._rested = time.monotonic() + _REST * (time.thread_time() - start)
 
     def _load(self, config: Config) -> None:
         policy, engine = load_policy(config, self._policy.is_strict), self._capabilities()
