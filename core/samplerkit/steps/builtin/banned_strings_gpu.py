@@ -1,4 +1,4 @@
-"""Each program hashes the reply's endings, a piece to a lane, and takes its share of the entries."""
+"""Each program hashes the reply's endings, a piece to a lane, and takes a share of the entries."""
 
 import triton.language as tl
 
