@@ -1,7 +1,6 @@
 """The core's paths behind one signature, and the comparison with the plain definitions."""
 
 from contextlib import contextmanager, nullcontext
-from importlib import import_module
 from unittest.mock import patch
 
 import numpy as np
@@ -43,7 +42,9 @@ def host_history(logits, histories, chains):
 @contextmanager
 def on_kernels(real_sizes=USE_GPU, **changes):
     """Triton's kernels, without their test at start. `changes` are to names in `launches`."""
-    import_module("tests.support.interpreter")
+    from tests.support.vllm_cpu.vllm_on_cpu.fast_interpreter import speed_up
+
+    speed_up()
     # The interpreter pays for each program, so there a row gets only two or three.
     few = {
         "FEWEST_TILES": 2,

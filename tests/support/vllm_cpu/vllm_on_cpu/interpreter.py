@@ -2,6 +2,8 @@
 
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from .fast_interpreter import speed_up
+
 
 def with_boolean_mask(access, mask_index):
     def corrected(*args, **kwargs):
@@ -14,6 +16,7 @@ def with_boolean_mask(access, mask_index):
 
 def suit(topk_topp_sampler, gumbel):
     """Takes the engine's modules of these names."""
+    speed_up()
     # It turns some of the engine's masks into integers, which it then refuses.
     builder = InterpreterBuilder
     builder.create_masked_load = with_boolean_mask(builder.create_masked_load, 2)
