@@ -43,8 +43,8 @@ class SlotBatch(Batch):
 class DeviceSlots(Slots[Tensor]):
     """`host_memory(words)` makes int32 host memory that the device can address, and keeps it.
 
-    `is_profiled` says that the engine calls `apply` while it measures its peak memory. If it does
-    not, the scratch is held from the start too.
+    `is_profiled` says that the engine first calls `apply` while it measures its peak memory. If it
+    does not, the scratch is held from the start too.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class DeviceSlots(Slots[Tensor]):
             if chain.embedded is not None:
                 embedded = token_set(np.flatnonzero(chain.embedded))
                 chain.tables = chain.tables | {EMBEDDED_TABLE: embedded}
-            self._reserve, self._shows_scratch = None, False
+            self._reserve = None
             self._expected_lengths[slot] = chain.prompt_length
         if chain is not None or self.chains[slot] is not None:
             self._changed.add(slot)
@@ -100,6 +100,7 @@ class DeviceSlots(Slots[Tensor]):
 
     def apply(self, logits: Tensor, rows: StepRows) -> None:
         if self._shows_scratch:
+            self._shows_scratch = False
             self._bytes(self._scratch_bytes)
         super().apply(logits, rows)
 
