@@ -53,10 +53,10 @@ def test_few_many_and_nearly_all_survivors(shape):
         assert_same(row, define(settings, ROWS[shape].tolist()))
 
 
-def test_tfs_on_more_survivors_than_are_gathered():
-    logits = torch.randn(300, generator=torch.Generator().manual_seed(0))
-    settings = {"top_k": 290, "tfs": 0.97}
-    assert_same(run_row(triton, settings, logits), define(settings, logits.tolist()))
+def test_tfs_on_a_flat_row_with_more_survivors_than_are_gathered(run):
+    logits = 15 - 0.01 * RANKS.log()[SHUFFLED[SHUFFLED < 1200]]
+    settings = {"top_k": 1190, "tfs": 0.95}
+    assert_same(run_row(run, settings, logits), define(settings, logits.tolist()))
 
 
 @pytest.mark.parametrize("flaw", [None, 100, 158])

@@ -25,7 +25,10 @@ class TailFree(Step):
             return rows.logits
         ranked = rows.logits.sort(1, descending=True).values
         within = ranked.narrow(1, 2, ranked.shape[1] - 2) > -math.inf
-        sums = rows.running_sums((ranked - rows.best).exp().diff(n=2, dim=1).abs().where(within, 0))
+        # In a flat row, subtracting one weight from the next would leave mostly rounding.
+        weights = (ranked.narrow(1, 0, ranked.shape[1] - 1) - rows.best).exp()
+        slopes = weights * ranked.diff(dim=1).expm1()
+        sums = rows.running_sums(slopes.diff(dim=1).abs().where(within, 0))
         total = sums.amax(1, keepdim=True)
         last = (within & (sums <= rows.setting("tfs") * total)).sum(1, keepdim=True)
         return rows.keep_from(ranked.gather(1, last).where(total > 0, -math.inf))

@@ -46,10 +46,16 @@ def _running_sums(
 ) -> tl.tensor:
     """Of the second differences. Within one program, a scan adds in a fixed order."""
     at = start + tl.arange(0, BLOCK)
-    first = tl.exp(tl.load(ranked + at, mask=at < size - 2, other=-INFINITY) - best)
-    second = tl.exp(tl.load(ranked + at + 1, mask=at < size - 2, other=-INFINITY) - best)
-    third = tl.exp(tl.load(ranked + at + 2, mask=at < size - 2, other=-INFINITY) - best)
-    return before + tl.cumsum(tl.abs((first - second) - (second - third)), 0)
+    first = _weights(ranked + at, at < size - 2, best)
+    second = _weights(ranked + at + 1, at < size - 2, best)
+    third = _weights(ranked + at + 2, at < size - 2, best)
+    return before + tl.cumsum(tl.abs(first - 2 * second + third).to(tl.float32), 0)
+
+
+@jit
+def _weights(logits: tl.tensor, mask: tl.tensor, best: tl.tensor) -> tl.tensor:
+    """In a flat row, the second differences are smaller than float32's rounding."""
+    return tl.exp(tl.load(logits, mask=mask, other=-INFINITY).to(tl.float64) - best.to(tl.float64))
 
 
 @jit
