@@ -12,7 +12,7 @@ import torch
 from samplerkit import Chain, apply
 from tests.support.llama_cpp import TOKEN_DATA, LlamaChain
 
-ROUNDS = 7
+STEPS = 300
 
 
 @dataclass
@@ -69,51 +69,36 @@ def check_equal(ours, theirs, given, settings):
     np.testing.assert_allclose(ours[both], np.maximum(theirs, given - cap)[both], 1e-4, 1e-4)
 
 
-def time_llama_cpp(settings, given, tokens, lengths):
-    peers = [LlamaChain(settings, context=tokens.shape[1]) for _ in tokens]
-    tables = np.zeros(given.shape, TOKEN_DATA)
-    for peer, history in zip(peers, tokens, strict=True):
-        peer.accept(history[: lengths[0]].tolist())
-    times, results = [], {}
-    for length in lengths:
+def take_turns(work, given, steps, as_lists):
+    """The seconds of each of the history's last steps: llama.cpp's, then ours.
+
+    Each side gets fresh logits, as from a model, and finds the caches as the other left them.
+    """
+    tokens = np.array([np.roll(work.tokens, 97 * row) for row in range(work.rows)])
+    lists = tokens[:, :-steps].tolist()
+    peers = [LlamaChain(work.settings, context=tokens.shape[1]) for _ in tokens]
+    for peer, history in zip(peers, lists, strict=True):
+        peer.accept(history)
+    chains = [Chain(work.settings) for _ in tokens]
+    tables, logits = np.zeros(given.shape, TOKEN_DATA), torch.empty(given.shape)
+    for length in range(tokens.shape[1] - steps, tokens.shape[1]):
         for peer, row, table in zip(peers, given, tables, strict=True):
             peer.load(row, table)
-        times.append(sum(timed(peer.apply) for peer in peers))
-        if length % 10 == 0:
-            results[length] = peers[-1].logits()
-        for peer, token in zip(peers, tokens[:, length].tolist(), strict=True):
-            peer.accept([token])
-    return times, results
-
-
-def time_ours(settings, given, tokens, lengths, results, as_lists):
-    chains, logits = [Chain(settings) for _ in tokens], torch.empty(given.shape)
-    lists, times = tokens[:, : lengths[0]].tolist(), []
-    for length in lengths:
+        theirs = sum(timed(peer.apply) for peer in peers)
         histories = lists if as_lists else torch.from_numpy(tokens[:, :length])
         logits.numpy()[:] = given
-        times.append(timed(apply, logits, histories, chains, inplace=True))
-        if length in results:
-            check_equal(logits[-1].numpy(), results[length], given[-1], settings)
-        for history, token in zip(lists, tokens[:, length].tolist(), strict=True):
+        yield theirs, timed(apply, logits, histories, chains, inplace=True)
+        if length % 10 == 0:
+            check_equal(logits[-1].numpy(), peers[-1].logits(), given[-1], work.settings)
+        for peer, history, token in zip(peers, lists, tokens[:, length].tolist(), strict=True):
+            peer.accept([token])
             history.append(token)
-    return times
 
 
-def measure(work, exponent, steps, repeats=ROUNDS):
-    """Seconds a row: llama.cpp, then ours with the history as a tensor and as lists.
-
-    Steps differ in their work, so this is their mean. Each counts with the best of its rounds,
-    which leaves out other processes' noise.
-    """
+def measure(work, exponent, steps, as_lists=False):
+    """The median step of llama.cpp and of ours, in seconds a row."""
     given = workloads.zipf_logits(work.rows, exponent)
-    tokens = np.array([np.roll(work.tokens, 97 * row) for row in range(work.rows)])
-    inputs = (work.settings, given, tokens, range(tokens.shape[1] - steps, tokens.shape[1]))
-    rounds = []
-    for _ in range(repeats):
-        theirs, results = time_llama_cpp(*inputs)
-        rounds.append([theirs, *(time_ours(*inputs, results, lists) for lists in (False, True))])
-    return np.min(rounds, axis=0)[:, 1:].mean(axis=1) / work.rows
+    return np.median([*take_turns(work, given, steps, as_lists)], axis=0) / work.rows
 
 
 def main(options):
@@ -122,8 +107,10 @@ def main(options):
     print("|---|--:|--:|--:|--:|--:|")
     for work in works():
         if options.only in work.label:
-            theirs, ours, with_lists = measure(work, options.zipf, 100 if work.rows == 1 else 10)
+            steps = STEPS if work.rows == 1 else STEPS // 10
+            theirs, ours = measure(work, options.zipf, steps)
+            with_lists = np.divide(*measure(work, options.zipf, steps, as_lists=True))
             print(
                 f"| {work.label} | {theirs * 1e6:.0f} | {ours * 1e6:.0f} | {theirs / ours:.1f} "
-                f"| {work.target or ''} | {theirs / with_lists:.1f} |"
+                f"| {work.target or ''} | {with_lists:.1f} |"
             )
