@@ -7,12 +7,22 @@ from samplerkit.arrays import Ids
 from samplerkit.backends.threshold import Threshold
 
 
+class StepMemory(Protocol):
+    """See `runtime/state.py`."""
+
+    def follow(self, history: Ids) -> None: ...
+    def recall(self, position: int) -> tuple[Any, Any]: ...
+    def remember(self, position: int, state: Any, distribution: Any) -> None: ...
+
+
 class ChainData(Protocol):
     prompt_length: int
     key: tuple[int, int]
 
     @property
     def settings(self) -> Any: ...
+    @property
+    def state(self) -> StepMemory: ...
 
     # These two go by the step's name.
     @property

@@ -32,11 +32,11 @@ def draw_seed(*numbers: int) -> int:
 
 
 def uniform_bits(low: Words, high: Words, position: Words) -> Words:
-    """24 random bits, from ints or from int64 tensors."""
-    return _mix(_mix(position ^ low) ^ high) >> 8
-
-
-def _mix(word: Words) -> Words:
-    word = (word ^ (word >> 16)) * MULTIPLIERS[0] & _WORD
-    word = (word ^ (word >> 13)) * MULTIPLIERS[1] & _WORD
-    return word ^ (word >> 16)
+    """24 random bits, from ints or from int64 tensors. numba compiles it too."""
+    word = position
+    for key in (low, high):
+        word = word ^ key
+        word = (word ^ (word >> 16)) * MULTIPLIERS[0] & _WORD
+        word = (word ^ (word >> 13)) * MULTIPLIERS[1] & _WORD
+        word = word ^ (word >> 16)
+    return word >> 8

@@ -8,7 +8,7 @@ import numpy as np
 
 from samplerkit.arrays import History, Ids
 
-_KERNEL_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+_KERNEL_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
 _COMPARED_TOKENS = 32
 NOT_A_HISTORY = "a history should be a one-dimensional sequence of integer ids"
 EMPTY: Ids = np.zeros(0, np.int32)
@@ -46,9 +46,12 @@ class HistoryReader:
         self._buffer = TokenBuffer(np.int32)
 
     def read(self, history: History) -> Ids:
-        if isinstance(history, list):
+        if type(history) is np.ndarray:
+            array = history
+        elif isinstance(history, list):
             return self._read_list(history)
-        array = history.numpy(force=True) if hasattr(history, "numpy") else np.asarray(history)
+        else:
+            array = history.numpy(force=True) if hasattr(history, "numpy") else np.asarray(history)
         if array.dtype in _KERNEL_TYPES and array.strides == (array.itemsize,):
             return array
         if array.ndim != 1 or (array.dtype.kind not in "iu" and array.size):

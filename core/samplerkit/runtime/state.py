@@ -1,23 +1,22 @@
 """The state of a chain's stateful step, by position, so that it survives repeats and rewinds."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from samplerkit.arrays import Ids
+from samplerkit.arrays import Ids
 
 DEEPEST_REWIND = 1024
 
 
 class StepState:
-    """A step never sees the draw. It learns the token at the next call, from the history."""
+    """A step never sees the draw. It learns the token at the next call, from the history.
+
+    States and distributions have the form that the step's path gives them: tensors in torch, and a
+    float and a row's survivors on the CPU kernels.
+    """
 
     def __init__(self) -> None:
-        self._states: dict[int, Tensor] = {}
-        self._distributions: dict[int, Tensor] = {}
+        self._states: dict[int, Any] = {}
+        self._distributions: dict[int, Any] = {}
         # The newest token at each position, where the history is on the host.
         self._tokens: dict[int, int] = {}
 
@@ -35,7 +34,7 @@ class StepState:
         if len(self._tokens) > DEEPEST_REWIND:
             del self._tokens[next(iter(self._tokens))]
 
-    def recall(self, position: int) -> tuple[Tensor | None, Tensor | None]:
+    def recall(self, position: int) -> tuple[Any, Any]:
         """The state to start from, and the distribution that the newest token was drawn from.
 
         The distribution is None if the state has already taken that draw into account.
@@ -47,7 +46,7 @@ class StepState:
             position = max((known for known in self._states if known < position), default=-1)
         return self._states.get(position), None
 
-    def remember(self, position: int, state: Tensor, distribution: Tensor) -> None:
+    def remember(self, position: int, state: Any, distribution: Any) -> None:
         self._states.pop(position, None)
         self._states[position] = state
         if len(self._states) > DEEPEST_REWIND:

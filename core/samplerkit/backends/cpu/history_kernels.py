@@ -23,7 +23,12 @@ def find_repeats(history: Ids, shortest: int, longest: int, vocab_size: int) -> 
     only in the blocks where a vectorised pass finds the last two tokens again.
     """
     size = len(history)
-    if size <= shortest:
+    # An id that is no token equals no other. A copy equals the end, so it is enough to look there.
+    for back in range(min(longest, size)):
+        if not 0 <= history[size - 1 - back] < vocab_size:
+            longest = back
+            break
+    if size <= shortest or longest < shortest:
         return np.empty(0, np.int64), np.empty(0, np.int64)
     second = min(shortest, 2) - 1
     newest, before = history[size - 1], history[size - 1 - second]

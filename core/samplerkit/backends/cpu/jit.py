@@ -20,10 +20,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # A float to the caller, and a float32 within a kernel.
 Real = float | np.float32
 
+BOOL = types.boolean
 INT = types.int64
 FLOAT = types.float64
 FLOAT32 = types.float32
 LOGITS = types.float32[::1]
+DOUBLES = types.float64[::1]
 INDICES = types.int64[::1]
 # Read-only, because such a signature takes writable arrays too.
 IDS32 = types.Array(types.int32, 1, "C", readonly=True)
@@ -79,7 +81,7 @@ def _select(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.select(*arguments)
 
-    return FLOAT32(types.boolean, FLOAT32, FLOAT32), emit
+    return FLOAT32(BOOL, FLOAT32, FLOAT32), emit
 
 
 def _smaller(_: Any, one: Any, other: Any) -> Any:

@@ -18,6 +18,7 @@ from samplerkit.backends.cpu.jit import (
     select,
     smaller,
 )
+from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.backends.rounding import SLACK
 
 # A long row is read as a table of this width. One vectorised pass gives each column's best
@@ -32,6 +33,7 @@ _BLOCK = 1024
 
 f32 = np.float32
 MASKED = f32(-np.inf)
+LEAST_LIVE = np.nextafter(f32(MASKED_FROM), f32(0))
 _ZERO = f32(0)
 _NEGLIGIBLE_GAP = f32(-70)
 _LOG2_E = f32(1 / math.log(2))
@@ -39,7 +41,7 @@ _C1, _C2, _C3, _C4, _C5, _C6 = (f32(math.log(2) ** n / math.factorial(n)) for n 
 
 
 @inline
-def _weight(gap: Real) -> np.float32:
+def weight_of(gap: Real) -> np.float32:
     """exp(gap) for a gap up to 0, within 2e-7 near 0. libm's would not vectorise."""
     counts = gap > _NEGLIGIBLE_GAP
     power = select(counts, gap, _ZERO) * _LOG2_E
@@ -78,11 +80,11 @@ def _fold(values: Floats, width: int) -> Floats:
 
 @kernel((LOGITS,))
 def column_peaks(values: Floats) -> tuple[Floats, float]:
-    """The best value of each column, and of the row."""
+    """The best value of each column, and the row's best live one or else minus infinity."""
     peaks, best = _fold(values, min(len(values), COLUMNS)), MASKED
     for peak in _fold(peaks, 128) if len(peaks) > 128 else peaks:
         best = _larger(peak, best)
-    return peaks, float(best)
+    return peaks, float(best if best >= LEAST_LIVE else MASKED)
 
 
 @kernel((LOGITS, LOGITS, FLOAT32))
@@ -105,6 +107,23 @@ def survivors(values: Floats, peaks: Floats, floor: float) -> tuple[Ids, Floats]
             places[np.uint64(found)] = place
             found += values[place] >= floor
     return places[:found], values[places[:found]]
+
+
+@kernel((LOGITS, FLOAT32))
+def places_from(values: Floats, floor: Real) -> Ids:
+    """The places of the values from `floor` up, however many."""
+    places = np.empty(len(values) + 1, np.int64)
+    found = 0
+    for start in range(0, len(values), 128):
+        block = values[start : start + 128]
+        reaching = _ZERO
+        for i in range(len(block)):
+            reaching += select(block[i] >= floor, 1, _ZERO)
+        if reaching:
+            for i in range(len(block)):
+                places[np.uint64(found)] = start + i
+                found += block[i] >= floor
+    return places[:found]
 
 
 @kernel((LOGITS, INT))
@@ -159,7 +178,7 @@ def softmax_moments(values: Floats, best: Real) -> tuple[float, float]:
         block_total = block_moment = _ZERO
         for i in range(len(block)):
             gap = block[i] - best
-            weight = _weight(gap)
+            weight = weight_of(gap)
             block_total += weight
             block_moment += weight * select(gap > _NEGLIGIBLE_GAP, gap, _ZERO)
         total += float(block_total)
@@ -172,7 +191,7 @@ def spread(values: Floats, best: float) -> tuple[int, float]:
     """The number of live values and their population standard deviation."""
     count = total = squares = 0.0
     for i in range(len(values)):
-        live = values[i] > MASKED
+        live = values[i] >= LEAST_LIVE
         gap = np.float64(values[i]) - best if live else 0.0
         count += 1.0 if live else 0.0
         total += gap
@@ -202,7 +221,7 @@ def crossing(values: Floats, scores: Floats, best: Real, top_score: Real, share:
     """
     weights = np.empty_like(values)
     for i in range(len(values)):
-        weights[i] = _weight(values[i] - best)
+        weights[i] = weight_of(values[i] - best)
     # Whatever has any weight scores within this of the top.
     low, high = np.nextafter(f32(top_score + 2 * _NEGLIGIBLE_GAP), MASKED), f32(np.inf)
     total, through_low = _mass_from(scores, weights, low)

@@ -7,11 +7,11 @@ import numpy as np
 from samplerkit.arrays import Floats, Ids
 from samplerkit.backends.chain_data import ChainData
 from samplerkit.backends.cpu import logits_kernels as kernels
-from samplerkit.backends.randomness import uniform_bits
 from samplerkit.backends.rounding import SLACK
 from samplerkit.backends.threshold import Threshold
 
 _WHOLE_ROW: Ids = np.zeros(0, np.int64)
+_LEAST_LIVE = float(kernels.LEAST_LIVE)
 
 
 class Row:
@@ -62,12 +62,15 @@ class Row:
         """The number of live values and their standard deviation."""
         return kernels.spread(self.values, self.best)
 
+    def best_values(self, count: int) -> tuple[Floats, bool]:
+        """A copy of at least the `count` best live values, and whether no other can be live."""
+        floor = self._floor_for_best(count) if self.ids is _WHOLE_ROW else -math.inf
+        places = kernels.places_from(self.values, max(floor, _LEAST_LIVE))
+        return self.values.take(places), floor <= _LEAST_LIVE
+
     def crossing(self, scores: Floats, share: float) -> float:
         top = self.best if scores is self.values else kernels.column_peaks(scores)[1]
         return kernels.crossing(self.values, scores, self.best, top, share)
-
-    def uniform(self) -> float:
-        return uniform_bits(*self.chain.key, self.position) / 2**24
 
     def keep_within(self, thresholds: tuple[Threshold, ...]) -> None:
         least = math.inf
@@ -89,11 +92,8 @@ class Row:
 
     def keep_best(self, count: int, floor: float = math.inf) -> None:
         """Keep `count` tokens, and any from `floor` up."""
-        # At least `count` values reach the peaks' own cut, so that cut is a safe first one.
-        if self.ids is _WHOLE_ROW and 2 * count <= kernels.FEW_VALUES:
-            self.cut(min(kernels.floor_for_best(self._column_peaks(), count), floor))
-        elif self.ids is _WHOLE_ROW and count <= kernels.FEW_COLUMNS:
-            self.cut(min(_kth_largest(self._column_peaks(), count), floor))
+        if self.ids is _WHOLE_ROW and count <= kernels.FEW_COLUMNS:
+            self.cut(min(self._floor_for_best(count), floor))
         self.cut(min(_kth_largest(self.values, count), floor))
 
     def keep_scoring(self, scores: Floats, floor: float) -> None:
@@ -104,6 +104,8 @@ class Row:
 
     def cut(self, floor: float) -> None:
         """Mask what is below `floor`, which is at most the best value."""
+        if floor < _LEAST_LIVE:
+            floor = _LEAST_LIVE
         self._moments = None
         if self.ids is _WHOLE_ROW:
             ids, values = kernels.survivors(self.values, self._column_peaks(), floor)
@@ -116,6 +118,12 @@ class Row:
     def changed(self, best: float | None) -> None:
         """Call after editing `values`, with their new best if that is known."""
         self._best, self._peaks, self._moments = best, None, None
+
+    def _floor_for_best(self, count: int) -> float:
+        """A floor that `count` values reach, because as many of the columns' peaks do."""
+        if 2 * count <= kernels.FEW_VALUES:
+            return kernels.floor_for_best(self._column_peaks(), count)
+        return _kth_largest(self._column_peaks(), count)
 
     def _column_peaks(self) -> Floats:
         if self._peaks is None:

@@ -7,16 +7,19 @@ from samplerkit.arrays import Floats, Ids
 from samplerkit.backends.chain_data import ChainData, window_start
 from samplerkit.backends.cpu.history_kernels import find_repeats, for_histories
 from samplerkit.backends.cpu.jit import FLOAT, IDS32, INT, LOGITS, in_token_set, inline, kernel
+from samplerkit.backends.cpu.logits_kernels import LEAST_LIVE
 from samplerkit.backends.cpu.row import Row
 from samplerkit.backends.plain.hits import Hits
 from samplerkit.steps.builtin.dry import MAX_EXPONENT, MAX_PENALTY
-from samplerkit.text.breakers import HEADS, SEQUENCE_WIDTH, SEQUENCES, SPARED, TOKENS
+from samplerkit.text.breakers import HASH_BASE, HEADS, SEQUENCE_WIDTH, SEQUENCES, SPARED, TOKENS
 
 
 def apply(row: Row) -> None:
     history, chain, settings = row.history, row.chain, row.settings
+    if settings.dry_range or settings.ignore_prompt:
+        history = history[window_start(len(history), chain, settings.dry_range) :]
     _subtract_penalties(
-        history[window_start(len(history), chain, settings.dry_range) :],
+        history,
         chain.tables["dry"],
         row.edit(),
         settings.dry_multiplier,
@@ -48,32 +51,51 @@ def _is_breaker(token: int, table: Ids, vocab_size: int) -> bool:
     return in_token_set(table, TOKENS, token)
 
 
+@inline
+def _rank_of_head(token: int, table: Ids, heads_start: int) -> int:
+    """-1 for a token that is no head."""
+    heads = table[heads_start : heads_start + table[HEADS]]
+    at = np.searchsorted(heads, token)
+    return table[heads_start + len(heads) + at] if at < len(heads) and heads[at] == token else -1
+
+
 @kernel(*for_histories(INT, IDS32))
 def _length_after_sequences(history: Ids, longest: int, table: Ids) -> int:
-    """How many tokens, up to `longest`, follow the latest breaker of several tokens."""
-    entries = TOKENS + 1 + table[TOKENS]
+    """How many tokens, up to `longest`, follow the latest breaker of several tokens.
+
+    Hashes find the tails, since in a loop many long breakers may nearly match at every place.
+    """
+    size, entries = len(history), TOKENS + 1 + table[TOKENS]
     heads_start = entries + SEQUENCE_WIDTH * table[SEQUENCES]
-    heads = table[heads_start : heads_start + table[HEADS]]
-    # Ranks by distance from the end: -2 until looked up, -1 for a token that is no head.
-    ranks = np.full(longest + table[entries + 3 : heads_start : SEQUENCE_WIDTH].max(), -2)
-    for back in range(longest):
-        end = len(history) - 1 - back
-        for entry in range(entries, heads_start, SEQUENCE_WIDTH):
-            tail, length = table[entry + 2], table[entry + 3]
-            if length > end or history[end] != table[tail + length - 1]:
-                continue
-            # Check the head first: many long breakers may share most of their tail.
+    reach = min(longest + table[entries + 3 : heads_start : SEQUENCE_WIDTH].max(), size)
+    # By distance from the end: the low word of the hash of all up to there, and the base's power.
+    hashes, powers = np.zeros(reach + 1, np.uint32), np.ones(reach + 1, np.uint32)
+    for back in range(reach):
+        far = reach - 1 - back
+        hashes[far] = history[size - 1 - far] + 1 + np.int64(hashes[far + 1]) * HASH_BASE
+        powers[back + 1] = np.int64(powers[back]) * HASH_BASE
+    # Likewise the tokens' ranks as heads, -2 until looked up.
+    ranks = np.full(reach, -2)
+
+    for entry in range(entries, heads_start, SEQUENCE_WIDTH):
+        tail, length, wanted = table[entry + 2], table[entry + 3], np.uint32(table[entry + 4])
+        places = min(longest, reach - length)
+        if places <= 0:
+            continue
+        before, power, hits = hashes[length:], powers[length], False
+        for back in range(places):
+            hits |= np.uint32(hashes[back] - power * before[back]) == wanted
+        for back in range(places if hits else 0):
+            head = size - 1 - back - length
             if ranks[back + length] == -2:
-                at = np.searchsorted(heads, history[end - length])
-                is_head = at < len(heads) and heads[at] == history[end - length]
-                ranks[back + length] = table[heads_start + len(heads) + at] if is_head else -1
-            if not table[entry] <= ranks[back + length] < table[entry + 1]:
-                continue
-            matched = 0
-            while matched < length and history[end - length + 1 + matched] == table[tail + matched]:
-                matched += 1
-            if matched == length:
-                return back
+                ranks[back + length] = _rank_of_head(history[head], table, heads_start)
+            if (
+                table[entry] <= ranks[back + length] < table[entry + 1]
+                and np.uint32(hashes[back] - power * before[back]) == wanted
+                and np.array_equal(history[head + 1 : size - back], table[tail : tail + length])
+            ):
+                longest = back
+                break
     return longest
 
 
@@ -121,4 +143,5 @@ def _subtract_penalties(
 ) -> None:
     tokens, amounts = _penalties(history, table, len(logits), multiplier, base, allowed)
     for i in range(len(tokens)):
-        logits[tokens[i]] -= amounts[i]
+        if logits[tokens[i]] >= LEAST_LIVE:
+            logits[tokens[i]] -= amounts[i]

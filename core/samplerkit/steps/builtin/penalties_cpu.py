@@ -7,6 +7,7 @@ from samplerkit.arrays import Floats, Ids
 from samplerkit.backends.chain_data import ChainData, window_start
 from samplerkit.backends.cpu.history_kernels import count_tokens
 from samplerkit.backends.cpu.jit import FLOAT, INDICES, LOGITS, kernel
+from samplerkit.backends.cpu.logits_kernels import LEAST_LIVE
 from samplerkit.backends.cpu.row import Row
 from samplerkit.backends.plain.hits import Hits
 from samplerkit.steps.builtin.penalties import LARGEST_LOGIT, penalise
@@ -36,6 +37,6 @@ def _penalise(logits: Floats, tokens: Ids, amounts: Floats, penalty: float) -> N
     divisor = np.float32(penalty)
     for i in range(len(tokens)):
         old = logits[tokens[i]]
-        if math.isfinite(old):
+        if LEAST_LIVE <= old < math.inf:
             new = (old / divisor if old > 0 else old * divisor) - amounts[i]
             logits[tokens[i]] = min(max(new, -LARGEST_LOGIT), LARGEST_LOGIT)

@@ -2,7 +2,7 @@ import numpy as np
 
 from samplerkit.arrays import Floats
 from samplerkit.backends.cpu.jit import FLOAT32, LOGITS, kernel, select
-from samplerkit.backends.cpu.logits_kernels import MASKED, masked_unless
+from samplerkit.backends.cpu.logits_kernels import LEAST_LIVE, masked_unless
 from samplerkit.backends.cpu.row import Row
 from samplerkit.steps.builtin.smoothing import WIDEST_GAP
 
@@ -18,4 +18,4 @@ def _smooth(values: Floats, best: float, factor: float, curve: float) -> None:
     for i in range(len(values)):
         gap = select(values[i] - best > -WIDEST_GAP, values[i] - best, -WIDEST_GAP)
         smoothed = best - factor * (gap * gap * (square - cube * gap))
-        values[i] = masked_unless(values[i] > MASKED, smoothed)
+        values[i] = masked_unless(values[i] >= LEAST_LIVE, smoothed)
