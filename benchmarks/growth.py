@@ -2,6 +2,7 @@
 
 import argparse
 import tracemalloc
+from statistics import median
 
 from benchmarks import workloads
 
@@ -9,7 +10,7 @@ from benchmarks import workloads
 import numpy as np
 import torch
 
-from benchmarks.against_llama_cpp import Work, measure, timed
+from benchmarks.against_llama_cpp import STEPS, Work, measure, timed
 from benchmarks.vllm_example import example_step
 from samplerkit import Chain, apply
 from samplerkit.text.breakers import text_breakers
@@ -30,7 +31,7 @@ def peak_bytes(settings, tokens, rows=1):
 
 def time_example(path, settings, tokens):
     step = example_step(path, torch.from_numpy(tokens)[None], workloads.VOCAB, settings)
-    return min(timed(step, torch.zeros(1, workloads.VOCAB)) for _ in range(2))
+    return median(timed(step, torch.zeros(1, workloads.VOCAB)) for _ in range(3))
 
 
 def by_length(example):
@@ -44,7 +45,7 @@ def by_length(example):
     ]:
         for length in LENGTHS:
             tokens = source(length)
-            theirs, ours, _ = measure(Work(label, settings, tokens), 1.5, steps=80, repeats=3)
+            theirs, ours = measure(Work(label, settings, tokens), 1.5, STEPS)
             times = {"llama.cpp": theirs, "samplerkit": ours}
             if example and length <= 130_000:
                 times["vLLM's example, on the CPU"] = time_example(example, settings, tokens)
@@ -64,7 +65,9 @@ def by_rows():
     for rows in (256, 2560):
         given = torch.from_numpy(workloads.zipf_logits(1, 1.5)).expand(rows, -1)
         chains = [Chain(settings) for _ in range(rows)]
-        seconds = min(timed(apply, given.clone(), [tokens] * rows, chains, True) for _ in range(3))
+        seconds = median(
+            timed(apply, given.clone(), [tokens] * rows, chains, True) for _ in range(3)
+        )
         peak = peak_bytes(settings, tokens, rows) / 1000
         print(f"| {rows:,} | {seconds / rows * 1e6:.0f} | {peak:.0f} |")
 

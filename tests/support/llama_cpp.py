@@ -57,6 +57,10 @@ def init_step(step, settings, context):
         return init(step, settings[step])
     if step == "top_n_sigma":
         return init(step, *floats(step))
+    if step == "mirostat":
+        return init("mirostat_v2", c_uint32(0), *floats("mirostat_tau", "mirostat_eta"))
+    if step == "adaptive_p":
+        return init(step, *floats("adaptive_target", "adaptive_decay"), c_uint32(0))
     if step == "xtc":
         return init(step, *floats("xtc_probability", "xtc_threshold"), least, c_uint32(0))
     return init(step, *floats({"typical": "typical_p"}.get(step, step)), least)
@@ -90,10 +94,18 @@ class LlamaChain:
     def apply(self):
         self._apply(self.chain, self.array)
 
-    def logits(self):
+    def candidates(self):
         # XTC drops candidates by moving the start of the array.
         skipped = (self.array.data - self.table.ctypes.data) // TOKEN_DATA.itemsize
-        kept = self.table[skipped:][: self.array.size]
+        return self.table[skipped:][: self.array.size]
+
+    def drawn(self):
+        """The token that mirostat or adaptive-p drew. None after other steps, which draw none."""
+        selected = self.array.selected
+        return None if selected < 0 else int(self.candidates()["id"][selected])
+
+    def logits(self):
+        kept = self.candidates()
         logits = np.full(len(self.table), -np.inf, np.float32)
         logits[kept["id"]] = kept["logit"]
         return logits
