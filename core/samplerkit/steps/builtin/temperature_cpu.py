@@ -1,8 +1,8 @@
 import math
 
 from samplerkit.arrays import Floats
-from samplerkit.backends.cpu.jit import FLOAT32, LOGITS, kernel
-from samplerkit.backends.cpu.logits_kernels import LEAST_LIVE, masked_unless
+from samplerkit.backends.cpu.jit import FLOAT32, LOGITS, kernel, select
+from samplerkit.backends.cpu.logits_kernels import LEAST_LIVE, MASKED
 from samplerkit.backends.cpu.row import Row
 from samplerkit.steps.builtin.temperature import LARGEST_SCALED, SMALLEST_TEMPERATURE
 
@@ -27,5 +27,5 @@ def apply(row: Row) -> None:
 def _divide(values: Floats, best: float, shift: float, temperature: float) -> float:
     """Returns the new best value."""
     for i in range(len(values)):
-        values[i] = masked_unless(values[i] >= LEAST_LIVE, (values[i] - shift) / temperature)
+        values[i] = select(values[i] >= LEAST_LIVE, (values[i] - shift) / temperature, MASKED)
     return (best - shift) / temperature
