@@ -61,6 +61,11 @@ def test_no_step_revives_a_finite_mask_or_changes_a_row_of_them(run, request_):
     assert torch.equal(result[1], logits[1])
 
 
+def test_an_extreme_penalty_leaves_a_live_token_above_the_masks(run):
+    result = run(torch.tensor([[0, -1e9]]), [[0]], [Chain({"presence_penalty": 1e20})])
+    assert as_masks(result)[0].isfinite().tolist() == [True, False]
+
+
 def test_nan_is_not_the_live_token_that_lets_the_last_one_be_banned(run):
     result = run(torch.tensor([[math.nan, 1]]), [[1]], [Chain({"no_repeat_ngram_size": 1})])
     assert as_masks(result)[0].tolist() == [MASKED, 1]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from samplerkit.arrays import Floats, Histories
+from samplerkit.runtime import self_test
 from samplerkit.runtime.batched.chains import run_batch
 from samplerkit.runtime.chain import Chain
 from samplerkit.runtime.forcing import keep_only
@@ -56,7 +57,7 @@ def apply(
             if on_host:
                 _row_runner()(work.numpy(), histories, chains)
             else:
-                run_batch(work, histories, chains)
+                run_batch(work, histories, chains, self_test.kernels_work(work.device, shape[1]))
     return logits
 
 

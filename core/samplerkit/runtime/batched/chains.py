@@ -86,10 +86,9 @@ class ChainBatch(Batch):
 
 
 def run_batch(
-    logits: Tensor, histories: Histories, chains: Sequence[Chain | None], fuse: bool | None = None
+    logits: Tensor, histories: Histories, chains: Sequence[Chain | None], fuse: bool
 ) -> None:
     """`fuse` says whether to use the Triton kernels."""
-    fuse = launches.has_triton(logits.device) if fuse is None else fuse
     make_batch(logits, histories, chains, fuse).run(np.arange(len(chains)))
 
 

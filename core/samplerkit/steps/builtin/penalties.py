@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
     from samplerkit.backends.plain.rows import Rows
 
-# Penalised logits stay finite, and so do the differences between them.
-LARGEST_LOGIT = 1e30
+# Penalised logits stay finite and live, and the differences between them finite.
+LEAST_LOGIT, LARGEST_LOGIT = 0.9 * MASKED_FROM, 1e30
 
 
 class Penalties(HistoryStep):
@@ -55,7 +55,7 @@ def penalise(logits: Tensor, repetition: Tensor, amounts: Tensor) -> Tensor:
     is_live = logits > MASKED_FROM
     scaled = (logits / repetition).where(logits > 0, logits * repetition)
     penalised = scaled - amounts.clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
-    return penalised.clamp(-LARGEST_LOGIT, LARGEST_LOGIT).where(is_live & logits.isfinite(), logits)
+    return penalised.clamp(LEAST_LOGIT, LARGEST_LOGIT).where(is_live & logits.isfinite(), logits)
 
 
 STEP = Penalties()

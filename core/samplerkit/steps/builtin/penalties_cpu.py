@@ -10,7 +10,7 @@ from samplerkit.backends.cpu.jit import FLOAT, INDICES, LOGITS, kernel
 from samplerkit.backends.cpu.logits_kernels import LEAST_LIVE
 from samplerkit.backends.cpu.row import Row
 from samplerkit.backends.plain.hits import Hits
-from samplerkit.steps.builtin.penalties import LARGEST_LOGIT, penalise
+from samplerkit.steps.builtin.penalties import LARGEST_LOGIT, LEAST_LOGIT, penalise
 
 
 def apply(row: Row) -> None:
@@ -39,4 +39,4 @@ def _penalise(logits: Floats, tokens: Ids, amounts: Floats, penalty: float) -> N
         old = logits[tokens[i]]
         if LEAST_LIVE <= old < math.inf:
             new = (old / divisor if old > 0 else old * divisor) - amounts[i]
-            logits[tokens[i]] = min(max(new, -LARGEST_LOGIT), LARGEST_LOGIT)
+            logits[tokens[i]] = min(max(new, LEAST_LOGIT), LARGEST_LOGIT)

@@ -13,13 +13,13 @@ from samplerkit.backends.gpu.records import (
     load_float,
     parameter,
 )
-from samplerkit.steps.builtin.penalties import LARGEST_LOGIT, STEP
+from samplerkit.steps.builtin.penalties import LARGEST_LOGIT, LEAST_LOGIT, STEP
 
 _REPETITION = parameter(STEP, "repetition_penalty")
 _FREQUENCY = parameter(STEP, "frequency_penalty")
 _PRESENCE = parameter(STEP, "presence_penalty")
 _PENALTY_RANGE = parameter(STEP, "penalty_range")
-_LARGEST_LOGIT = tl.constexpr(LARGEST_LOGIT)
+_LEAST_LOGIT, _LARGEST_LOGIT = tl.constexpr(LEAST_LOGIT), tl.constexpr(LARGEST_LOGIT)
 
 
 @jit
@@ -58,6 +58,7 @@ def penalise(row: Row, BLOCK: tl.constexpr) -> None:
         amount = _within_bounds(count * frequency + tl.where(count > 0, presence, 0))
         old = tl.load(row.logits + token, mask=wins, other=-INFINITY)
         new = _within_bounds(tl.where(old > 0, old / repetition, old * repetition) - amount)
+        new = tl.maximum(new, _LEAST_LOGIT)
         tl.store(row.logits + token, new, mask=(old > MASKED_FROM) & (old < INFINITY))
 
 
