@@ -122,6 +122,10 @@ def test_a_long_phrase_in_single_bytes(run):
     assert result.isinf().nonzero().tolist() == [[0, "É".encode()[1]], [0, "é".encode()[1]]]
 
 
+def test_several_phrases_begin_in_one_token(run):
+    assert masked(run, ["abc", "bb"], [4]) == [2, 3, 5]
+
+
 def test_an_end_id_is_never_banned(run):
     assert masked(run, ["ab"], [1], end_ids=[2, 7]) == [4, 5]
 
