@@ -98,6 +98,15 @@ def test_a_cut_and_all_that_follows_it_take_two_launches(settings):
     assert record_slots([Chain(settings) for _ in range(3)]).launches == FUSED_PASSES
 
 
+def test_a_table_that_only_the_host_reads_is_not_sent():
+    def allocated(ids, history):
+        chain = Chain({"dry_multiplier": 1, "dry_breaker_ids": ids, "min_p": 0.1})
+        return record_apply([chain], history=history).allocated
+
+    assert allocated([800_000], "host") == allocated([], "host")
+    assert allocated([800_000], "table") >= allocated([], "table") + 100_000
+
+
 def test_no_float_is_summed_by_a_scan_whose_order_varies_on_a_gpu(monkeypatch):
     monkeypatch.setattr("samplerkit.runtime.batched.launches.has_triton", lambda _: False)
     summed = set()

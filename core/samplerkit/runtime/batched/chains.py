@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from types import ModuleType
 
 import numpy as np
 import torch
@@ -52,8 +53,7 @@ class ChainBatch(Batch):
     def run_history_kernels(self, step: Step, stage: int) -> bool:
         if self.tokens is not None:
             return super().run_history_kernels(step, stage)
-        kernels = step.kernels("cpu")
-        if kernels is None or not hasattr(kernels, "find"):
+        if (kernels := _host_finder(step)) is None:
             return False
         vocab_size, places, amounts = self.logits.shape[1], [], []
         for row in self.table.slots_in(step, stage):
@@ -127,7 +127,10 @@ def make_batch(
         for row, start in zip(to_read, starts, strict=True):
             members[row].start = start
     running = [chain if row in members else None for row, chain in enumerate(chains)]
-    return _batch_of(logits, Table(running, device, fuse), members, tokens)
+    # A list of banned strings has a table of a megabyte, which the host's kernel reads in place.
+    steps = {step for member in members.values() for step in member.chain.logit_steps}
+    on_host = [step.name for step in steps if fuse and tokens is None and _host_finder(step)]
+    return _batch_of(logits, Table(running, device, fuse, on_host=on_host), members, tokens)
 
 
 def run_plain_step(step: Step, logits: Tensor, history: Ids, length: int, chain: Chain) -> None:
@@ -170,6 +173,12 @@ def _batch_of(
     )
     longest = max((member.length for member in members.values()), default=0)
     return ChainBatch(logits, table, inputs, longest, members, tokens)
+
+
+def _host_finder(step: Step) -> ModuleType | None:
+    """Its `find` and `scatter`, for a history on the host, if it has them."""
+    kernels = step.kernels("cpu") if step.reads_history else None
+    return kernels if hasattr(kernels, "find") else None
 
 
 def _readable(history: Tensor) -> Tensor:

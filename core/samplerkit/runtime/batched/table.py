@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -28,21 +28,25 @@ class Table:
         device: torch.device,
         fuse: bool,
         pool: TablePool | None = None,
+        on_host: Collection[str] = (),
     ) -> None:
-        """With a `pool`, only the token tables that it lacks are sent to the device."""
+        """With a `pool`, only the token tables that it lacks are sent to the device. Those of the
+        steps that are `on_host` never are.
+        """
         self.format = record_format(registry(), fuse)
         self.chains, self.idle_slot = chains, len(chains)
         self._host = np.array([*map(self.format.record, chains), self.format.idle])
 
         owned = [chain.tables if chain else {} for chain in chains]
-        tables = {id(table): table for own in owned for table in own.values()}
+        names = sorted(set().union(*owned).difference(on_host))
+        tables = {id(own[name]): own[name] for name in names for own in owned if name in own}
         if pool is None:
             sizes = accumulate(map(len, tables.values()), initial=len(NO_TABLE))
             starts = dict(zip(tables, sizes, strict=False))
         else:
             starts = pool.place(tables)
         self._tables = {starts[key]: table for key, table in tables.items()}
-        for name in set().union(*owned):
+        for name in names:
             column = [starts[id(own[name])] if name in own else 0 for own in owned]
             self._host[:-1, self.format.table_columns[name]] = column
 
