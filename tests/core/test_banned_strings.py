@@ -1,5 +1,6 @@
 """`banned_strings` on every path, against its plain definition."""
 
+import json
 import math
 import pickle
 import random
@@ -229,6 +230,14 @@ def test_the_manuals_example():
     exec(example, {})
 
 
-def test_it_needs_a_tokenizer():
-    with pytest.raises(SettingsError, match="banned_strings needs a tokenizer"):
-        Chain({"banned_strings": ["a"]})
+def test_without_a_tokenizer_it_warns_and_the_other_steps_run():
+    with pytest.warns(UserWarning, match="banned_strings has no effect without a tokenizer"):
+        chain = Chain({"banned_strings": ["a"], "top_k": 1})
+    assert apply(torch.tensor([[1.0, 0]]), [[]], [chain.fork()]).tolist() == [[1, -math.inf]]
+
+
+def test_a_list_as_text_is_json_of_any_allowed_size_and_never_lines():
+    phrases = [f"{number:050}" for number in range(10_000)]
+    assert Settings.parse({"banned_strings": json.dumps(phrases)}).banned_strings == tuple(phrases)
+    with pytest.raises(SettingsError, match=r"banned_strings.* should be a list"):
+        Settings.parse({"banned_strings": "ozone\na testament\n"})

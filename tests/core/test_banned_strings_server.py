@@ -6,7 +6,6 @@ import threading
 
 import pytest
 
-from samplerkit import SettingsError
 from samplerkit.engine import Capabilities, Request, Vocabulary, admit, load_policy
 from samplerkit.engine.http import Server
 from samplerkit.text import phrases
@@ -38,9 +37,10 @@ def test_a_list_that_the_engine_applies_itself_replaces_the_default():
     assert forced.chain.banned_strings == ("ours",)
 
 
-def test_a_server_without_a_tokenizer_refuses_it():
-    with pytest.raises(SettingsError, match="banned_strings needs a tokenizer"):
-        admit(SENT, {}, Capabilities())
+def test_a_server_without_a_tokenizer_says_that_it_has_no_effect():
+    with pytest.warns(UserWarning, match="banned_strings has no effect"):
+        plan = admit(SENT, {}, Capabilities())
+    assert (plan.chain, plan.ignored) == (None, ("banned_strings",))
 
 
 @pytest.mark.parametrize("count", [1, 2500])

@@ -127,6 +127,14 @@ def test_a_bad_value_is_refused_by_the_name_that_was_sent(fields, message):
         Settings.parse(OCR | fields)
 
 
+@pytest.mark.parametrize(
+    "policy", [{"limits": {"window_size": [1, 90]}}, {"ngram_size": 30, "window_size": 90}]
+)
+def test_a_request_without_a_window_gets_the_policys(policy):
+    plan = admit({"ngram_size": 20}, load_policy(policy), Capabilities())
+    assert (plan.settings.no_repeat_ngram_size, plan.settings.no_repeat_ngram_range) == (20, 90)
+
+
 def test_a_policy_can_limit_them_under_either_name():
     for name in "window_size", "no_repeat_ngram_range":
         with pytest.raises(SettingsError, match="no_repeat_ngram_range should be from 1 to 50"):

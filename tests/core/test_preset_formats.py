@@ -237,6 +237,28 @@ def test_banned_text_that_does_not_act_as_in_sillytavern_warns(write):
     ]
 
 
+@pytest.mark.parametrize(
+    ("lines", "kept", "note"),
+    [
+        (["a", "b" * 257], ("a",), "over 256 characters"),
+        (range(10_001), (), "at most 10000 items"),
+        (['a", "b'], ('a", "b',), "a line is one phrase"),
+    ],
+)
+def test_a_file_opens_whatever_its_banned_lines(write, lines, kept, note):
+    path = write({"temp": 0.5, "banned_tokens": "\n".join(f'"{line}"' for line in lines)})
+    with pytest.warns(UserWarning, match=note):
+        settings = Settings.load(path)
+    assert (settings.temperature, settings.banned_strings) == (0.5, kept)
+
+
+def test_tabbys_ocr_keys_can_be_forced(write):
+    fields = {"ngram_size": {"override": 30}, "window_size": {"override": 90, "force": True}}
+    assert read_preset(write(fields, "p.yml")).force == {"no_repeat_ngram_range": 90}
+    fields["ngram_size"]["force"] = True
+    assert read_preset(write(fields, "p.yml")).force["no_repeat_ngram_size"] == 30
+
+
 def test_tabbys_banned_strings_can_be_forced(write):
     preset = read_preset(write({"banned_strings": {"override": ["a"], "force": True}}, "p.yml"))
     assert preset.force == preset.values == {"banned_strings": ("a",)}

@@ -23,7 +23,7 @@ _NGRAM_KEYS = {
     "window_size": "no_repeat_ngram_range",
     "whitelist_token_ids": "no_repeat_ngram_exempt_ids",
 }
-_NGRAM_DEFAULTS = {"no_repeat_ngram_range": 100, "no_repeat_ngram_ignore_prompt": True}
+_NGRAM_WINDOW = 100
 # An unknown field that starts like this is a misspelt setting, and not some other plugin's.
 _OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_", "loop_g", "loop_t")
 _SILLYTAVERN_ORDER = [
@@ -95,7 +95,11 @@ def read(fields: Mapping[str, Any]) -> Reading:
         elif key not in UNRELATED:
             reading.unknown.append(key)
     if names.get("ngram_size") == _NGRAM_KEYS["ngram_size"]:
-        reading.layer = _NGRAM_DEFAULTS | reading.layer
+        # The window that goes with it is left to `merge`, since another layer may give one.
+        reading.layer = {
+            "no_repeat_ngram_ignore_prompt": True,
+            "ngram window": True,
+        } | reading.layer
     _settle_temperature(reading.layer)
     return reading
 
@@ -129,6 +133,8 @@ def merge(*layers: Layer) -> Layer:
     """The values that the layers add up to, for `Settings` to hold."""
     merged = overlay(*layers)
     merged.pop("dynatemp", None)
+    if merged.pop("ngram window", False):
+        merged.setdefault("no_repeat_ngram_range", _NGRAM_WINDOW)
     # SillyTavern sends the bounds, and beside them a range that it derives from them.
     if (spread := merged.pop("dynatemp_range", 0)) and not merged.get("dynatemp_high"):
         middle = merged.get("temperature", 1.0)

@@ -58,6 +58,7 @@ def admit(
     unguarded = bool(capabilities.no_guard and ruling.values.get("loop_guard"))
     if unguarded and (sent.layer | extra.layer).get("loop_guard"):
         raise SettingsError(f"loop_guard cannot be used with {capabilities.no_guard}")
+    unreadable = capabilities.tokenizer is None and bool(ruling.values.pop("banned_strings", ()))
     settings = from_checked(ruling.values | ({"loop_guard": False} if unguarded else {}))
     chain, engine = _divide(settings, samples, capabilities, request)
     bans, lifted = _bans(choice, raw, capabilities, request)
@@ -68,6 +69,7 @@ def admit(
         *unused_fields(raw),
         *lifted,
         *["loop_guard"] * unguarded,
+        *["banned_strings"] * unreadable,
     ]
     if wanted is not None and (choice.preset or "").lower() != str(wanted).lower():
         ignored.append("preset")

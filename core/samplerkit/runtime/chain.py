@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import secrets
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from samplerkit.arrays import History, Ids
 from samplerkit.backends.randomness import key_of, private_seed
 from samplerkit.config.fields import every_setting
-from samplerkit.errors import SettingsError, StepError
+from samplerkit.errors import SettingsError, SettingsWarning, StepError
 from samplerkit.runtime.guarding import ForcingGuard
 from samplerkit.runtime.history import HistoryReader
 from samplerkit.runtime.state import StepState
@@ -53,6 +54,9 @@ class Chain:
         vocab_size: int = LARGEST_VOCABULARY,
     ) -> None:
         self.settings = Settings.parse(settings)
+        if tokenizer is None and self.settings.banned_strings:
+            warnings.warn("banned_strings has no effect without a tokenizer", SettingsWarning, 2)
+            self.settings = self.settings.model_copy(update={"banned_strings": ()})
         self.steps = active_steps(self.settings)
         # Reading a tokenizer takes a moment, which most steps can do without.
         tabled = [step for step in self.steps if type(step).make_table is not Step.make_table]

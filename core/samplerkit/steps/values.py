@@ -73,11 +73,11 @@ def _version_2(value: int) -> int:
     return value
 
 
-def items(value: Any, limit: int) -> Any:
+def items(value: Any, limit: int, longest_text: int = _MAX_TEXT_LENGTH) -> Any:
     """A list, a JSON array inside a string, or that string without its brackets."""
     if isinstance(value, str):
-        if len(value) > _MAX_TEXT_LENGTH:
-            raise ValueError(f"should have at most {_MAX_TEXT_LENGTH} characters")
+        if len(value) > longest_text:
+            raise ValueError(f"should have at most {longest_text} characters")
         text = value.strip()
         try:
             value = json.loads(text if text.startswith("[") else f"[{text}]", strict=False)

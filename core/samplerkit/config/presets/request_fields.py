@@ -1,11 +1,14 @@
 """Fields of a preset that steer a reply but are not sampler settings. Any format may have them."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from samplerkit.config.fields import check
 from samplerkit.config.presets.draft import Draft
+from samplerkit.errors import SettingsError
+from samplerkit.steps.builtin.banned_strings import LONGEST_PHRASE
 
 _IDS = TypeAdapter(list[Annotated[int, Field(ge=0, lt=2**31)]])
 _SWITCH = TypeAdapter(bool)
@@ -76,11 +79,19 @@ def _read_banned_tokens(draft: Draft, name: str) -> None:
             draft.ineffective.append(f"text without quotes in {name}; quoted, it would be banned")
         if any("{{" in string for string in strings):
             draft.ineffective.append(f"the macros in {name}: they stay as text")
+        if any(re.search(r'"\s*,\s*"', string) for string in strings):
+            draft.ineffective.append(f"the commas between quotes in {name}: a line is one phrase")
         bans = ",".join(lists) or None
     elif isinstance(bans, list):
         strings = [ban for ban in bans if isinstance(ban, str)]
         bans = [ban for ban in bans if not isinstance(ban, str)]
     ban_ids(draft, name, bans)
-    if strings:
+    # The file's program has no such limits, so the rest of the file has to open all the same.
+    if any(len(string) > LONGEST_PHRASE for string in strings):
+        draft.ineffective.append(f"the strings in {name} of over {LONGEST_PHRASE} characters")
+    if strings := [string for string in strings if len(string) <= LONGEST_PHRASE]:
         strings = [*dict.fromkeys([*draft.layer.get("banned_strings", ()), *strings])]
-        draft.layer["banned_strings"] = check("banned_strings", strings, name)
+        try:
+            draft.layer["banned_strings"] = check("banned_strings", strings, name)
+        except SettingsError as error:
+            draft.ineffective.append(f"the strings in {name}, as {error}")

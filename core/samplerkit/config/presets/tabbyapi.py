@@ -4,7 +4,7 @@ from typing import Any
 
 from samplerkit.config.presets.draft import Draft
 from samplerkit.config.presets.request_fields import as_switch
-from samplerkit.config.reading import is_setting
+from samplerkit.config.reading import is_setting, setting_named
 from samplerkit.config.reading import read as read_fields
 
 _NAMES = {
@@ -35,13 +35,15 @@ def read(draft: Draft) -> None:
         if value is None or (not value and name in (*_OFF_WHEN_EMPTY, "dry_sequence_breakers")):
             continue
         draft.put(name, value)
-        if force and is_setting(name):
+        if force and (is_setting(name) or setting_named(name)):
             forced[name] = value
         elif value and (additive or (force and name in _BANS)):
             part = "force" if force else "additive"
             draft.ineffective.append(f"{key}.{part}: a request's own value replaces this one")
     draft.read_settings()
-    draft.forced = set(read_fields(forced).layer)
+    # `window_size` is a setting only beside `ngram_size`, which need not be forced with it.
+    named = {*read_fields(forced).layer, *map(setting_named, forced)}
+    draft.forced = {name for name in draft.layer if name in named}
 
     layer = draft.layer
     if layer.get("adaptive_target") == 1:

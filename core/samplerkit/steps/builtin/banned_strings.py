@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator
 
 from samplerkit.arrays import Ids
-from samplerkit.errors import SettingsError
 from samplerkit.steps.base import HistoryStep, Setting
 from samplerkit.steps.values import items
 from samplerkit.text.phrases import phrase_table
@@ -28,7 +27,10 @@ def _phrases(value: Any) -> tuple[str, ...]:
     """Checked here as a whole: pydantic would describe each of thousands of bad items."""
     # TabbyAPI's clients may send one phrase without a list.
     is_one = isinstance(value, str) and not value.lstrip().startswith(("[", '"'))
-    phrases = items([value] if is_one else value, MOST_PHRASES)
+    if is_one and "\n" in value.strip():
+        raise ValueError("should be a list, not a phrase on each line")
+    # As JSON text, each phrase also has its quotes and a separator.
+    phrases = items([value] if is_one else value, MOST_PHRASES, MOST_CHARACTERS + 4 * MOST_PHRASES)
     if not all(issubclass(kind, str) for kind in set(map(type, phrases))):
         raise ValueError("should be a list of strings")
     lengths = [*map(len, phrases)]
@@ -47,17 +49,17 @@ Phrases = Annotated[tuple[str, ...], BeforeValidator(_phrases)]
 
 
 class BannedStrings(HistoryStep):
-    """Its table is that of `text/phrases.py`."""
+    """Its table is that of `text/phrases.py`.
+
+    Without a tokenizer it is left out with a warning, since stored presets that have a list must
+    keep working there.
+    """
 
     name = "banned_strings"
     place = 5
     switches = {"banned_strings": Setting((), annotation=Phrases, in_table=True)}
     example = {"banned_strings": ("e", "ab")}
     runs_first = True
-
-    def check(self, settings: Any, has_tokenizer: bool) -> None:
-        if not has_tokenizer:
-            raise SettingsError("banned_strings needs a tokenizer")
 
     def make_table(self, settings: Any, tokens: Tokens) -> Ids:
         assert tokens.vocabulary is not None
