@@ -71,7 +71,7 @@ def quick(session):
     install(session, "core", pins.parent)
     # Each worker loads torch and the model, so more of them would cost much and gain little.
     workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
-    left_out = "gpu or slow" if sys.platform == "linux" else "gpu or slow or triton"
+    left_out = f"gpu or slow or {'interpreted' if sys.platform == 'linux' else 'triton'}"
     pytest(session, *QUICK_FOLDERS, *workers, "-m", f"not ({left_out})")
 
 
@@ -114,11 +114,11 @@ def core(session):
 
 @nox.session(python=PYTHON, tags=["library"])
 def slow(session):
-    """The tests that `quick` leaves out: llama.cpp as a peer, and compilation for GPUs."""
+    """The tests that `quick` leaves out: llama.cpp as a peer, and Triton's long ones."""
     install(session, "core")
     install_llama_cpp(session)
     session.install("-q", "--no-deps", "--target=.nox/triton-3.6", "triton==3.6.0")
-    pytest(session, *QUICK_FOLDERS, "-m", "slow")
+    pytest(session, *QUICK_FOLDERS, "-m", "slow or interpreted")
 
 
 @nox.session(python=PYTHON, tags=["library"])

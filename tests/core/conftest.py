@@ -1,4 +1,5 @@
 import pytest
+from hypothesis import is_hypothesis_test
 
 from tests.core.paths import PATHS
 
@@ -12,3 +13,10 @@ MARKS = {"triton": pytest.mark.triton, "gpu": pytest.mark.gpu}
 def run(request):
     """Each way in which the core can compute a step, as a function like `apply`."""
     return PATHS[request.param]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("triton") and is_hypothesis_test(item.obj):
+            item.add_marker("interpreted")

@@ -349,6 +349,12 @@ def test_the_command_shows_a_policy_and_its_json_means_the_same(tmp_path):
         assert plan_for(copy, body).settings == plan_for(example, body).settings
 
 
+def test_so_does_the_json_of_one_with_the_ocr_keys(tmp_path):
+    (policy := tmp_path / "policy.yaml").write_text("presets: {ocr: {ngram_size: 30}}")
+    (copy := tmp_path / "copy.json").write_text(show(policy, "--json").stdout)
+    assert plan_for(copy, {"preset": "ocr"}).settings.no_repeat_ngram_range == 100
+
+
 def test_strict_fails_a_policy_whose_preset_has_something_unused(tmp_path):
     (tmp_path / "own.json").write_text('{"top_k": 3, "samplers": ["top_k", "nucleus"]}')
     (policy := tmp_path / "policy.yaml").write_text("presets: {rp: own.json}")

@@ -95,15 +95,19 @@ def _show_policy(file: str, as_json: bool) -> bool:
 
 def _fields(profile: "Profile") -> dict[str, Any]:
     """As a policy file would have them, with nothing left to extend."""
-    return {**profile.values, **profile.bans, "force": profile.force, "limits": profile.limits}
+    from samplerkit.config.reading import as_written
+
+    rules = {"force": as_written(profile.force), "limits": profile.limits}
+    return {**as_written(profile.values), **profile.bans, **rules}
 
 
 def _print_profile(title: str, profile: "Profile") -> None:
     print(f"\n{printable(title)}:")
     settings = profile.settings
     _print_steps(settings)
-    others = {name: value for name, value in profile.values.items() if name not in settings}
-    parts = {"Also": others | dict(profile.bans), "Forced": profile.force, "Limits": profile.limits}
+    fields = _fields(profile)
+    rules = {"Forced": fields.pop("force"), "Limits": fields.pop("limits")}
+    parts = {"Also": {name: fields[name] for name in fields if name not in settings}, **rules}
     for heading, values in parts.items():
         if values:
             print(printable(f"{heading}: {_assignments(values, values)}"))

@@ -23,7 +23,7 @@ _NGRAM_KEYS = {
     "window_size": "no_repeat_ngram_range",
     "whitelist_token_ids": "no_repeat_ngram_exempt_ids",
 }
-_NGRAM_WINDOW = 100
+_NGRAM_WINDOW, _IMPLIES_WINDOW = 100, "implies a window"
 # An unknown field that starts like this is a misspelt setting, and not some other plugin's.
 _OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_", "loop_g", "loop_t")
 _SILLYTAVERN_ORDER = [
@@ -98,7 +98,7 @@ def read(fields: Mapping[str, Any]) -> Reading:
         # The window that goes with it is left to `merge`, since another layer may give one.
         reading.layer = {
             "no_repeat_ngram_ignore_prompt": True,
-            "ngram window": True,
+            _IMPLIES_WINDOW: True,
         } | reading.layer
     _settle_temperature(reading.layer)
     return reading
@@ -133,7 +133,7 @@ def merge(*layers: Layer) -> Layer:
     """The values that the layers add up to, for `Settings` to hold."""
     merged = overlay(*layers)
     merged.pop("dynatemp", None)
-    if merged.pop("ngram window", False):
+    if merged.pop(_IMPLIES_WINDOW, False):
         merged.setdefault("no_repeat_ngram_range", _NGRAM_WINDOW)
     # SillyTavern sends the bounds, and beside them a range that it derives from them.
     if (spread := merged.pop("dynatemp_range", 0)) and not merged.get("dynatemp_high"):
@@ -146,6 +146,12 @@ def merge(*layers: Layer) -> Layer:
         order = tuple(name for name in merged.get("order", ()) if steps[name].reads_history)
         merged |= {"order": order, "temperature_last": False}
     return settle(merged)
+
+
+def as_written(layer: Layer) -> Layer:
+    """The fields that `read` would turn into this layer."""
+    names = {"no_repeat_ngram_size": "ngram_size"} if _IMPLIES_WINDOW in layer else {}
+    return {names.get(name, name): layer[name] for name in layer if name != _IMPLIES_WINDOW}
 
 
 def _is_greedy(merged: Layer) -> bool:
