@@ -15,7 +15,7 @@ from tests.core.fake_cuda import record_apply, record_slots
 from tests.core.paths import on_kernels
 
 
-def bytes_by_program(work):
+def bytes_by_program(work, vocab_size=workloads.VOCAB):
     """For one row, in the second step, when all but the newest token are in the device's cache."""
     moved = Counter()
 
@@ -31,7 +31,7 @@ def bytes_by_program(work):
         return patch.object(InterpreterBuilder, method, counted)
 
     with on_kernels(real_sizes=True):
-        server = gpu_steps.Server(work, 1, "cpu")
+        server = gpu_steps.Server(work, 1, "cpu", vocab_size)
         server.apply(server.given.clone(), server.rows(1))
         with (
             counting("create_masked_load", 1),

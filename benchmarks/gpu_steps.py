@@ -12,6 +12,7 @@ import torch
 from samplerkit import Chain
 from samplerkit.engine import Vocabulary
 from samplerkit.engine.worker import DeviceSlots, StepRows
+from tests.support.mapped_memory import MappedMemory
 
 DRY = {"dry_multiplier": 0.8}
 POPULAR = DRY | workloads.POPULAR | {"temperature_last": True}
@@ -44,6 +45,7 @@ def usual_works():
             history,
         ),
         Work("min-p, adaptive-p", {"min_p": 0.05, "adaptive_target": 0.3}, history),
+        Work("top-k 3,000", {"top_k": 3000}, history),
         Work("top-p 0.95 of a flat row", {"top_p": 0.95}, history, 0.01),
     ]
 
@@ -76,7 +78,7 @@ class Server:
     def __init__(self, work, rows, device, vocab_size=workloads.VOCAB):
         histories = np.array([np.roll(work.history, 97 * row) for row in range(rows)], np.int32)
         self._device, self._length = torch.device(device), histories.shape[1]
-        self._kept = []
+        self._host_memory = MappedMemory(device)
         self.tokens = self._host_memory(histories.size).view(histories.shape)
         self.tokens.copy_(torch.from_numpy(histories))
         self.given = torch.from_numpy(_logits(rows, work.exponent, vocab_size)).to(device)
@@ -94,19 +96,6 @@ class Server:
 
     def apply(self, logits, rows):
         self._slots.apply(logits, rows)
-
-    def _host_memory(self, words):
-        """On a GPU, pinned memory with a view for the device, as vLLM keeps its tokens."""
-        if self._device.type == "cpu":
-            return torch.zeros(words, dtype=torch.int32)
-        self._kept.append(pinned := torch.zeros(words, dtype=torch.int32, pin_memory=True))
-        return torch.as_tensor(_Mapped(pinned), device=self._device)
-
-
-class _Mapped:
-    def __init__(self, pinned):
-        where = {"data": (pinned.data_ptr(), False), "shape": (len(pinned),)}
-        self.__cuda_array_interface__ = where | {"typestr": "<i4", "version": 2}
 
 
 _logits = cache(workloads.zipf_logits)

@@ -15,6 +15,7 @@ from samplerkit.runtime.slots import StepRows
 from samplerkit.text.vocabulary import Vocabulary
 from tests.core.paths import KERNEL_DEVICE, assert_same, define, on_kernels, run_row, triton
 from tests.support.environment import USE_GPU
+from tests.support.mapped_memory import MappedMemory
 
 pytestmark = pytest.mark.triton
 
@@ -86,10 +87,12 @@ def test_a_busy_server_gets_the_hosts_results_and_the_same_bits_in_any_batch():
     history |= {"no_repeat_ngram_size": 8}
     requests = [history | rng.choice(CHAINS[:4]) | {"seed": row} for row in range(slots)]
 
+    host_memory = MappedMemory(KERNEL_DEVICE)
+
     def step(present):
         on_device = tokens.to(KERNEL_DEVICE)
         lengths = torch.full_like(on_device[:, 0], length)
-        table = DeviceSlots(on_device, lengths, vocab_size, 0, on_device.new_zeros)
+        table = DeviceSlots(on_device, lengths, vocab_size, 0, host_memory)
         for slot in present:
             table.assign(slot, Chain(requests[slot]))
         numbers, logits = torch.tensor(present, device=KERNEL_DEVICE), given[present]

@@ -17,6 +17,7 @@ from samplerkit.runtime.slots import StepRows
 from tests.core.paths import KERNEL_DEVICE, assert_same, on_kernels
 from tests.core.strategies import STATEFUL, VOCAB, choose, random_logits, random_settings
 from tests.support import definitions
+from tests.support.mapped_memory import MappedMemory
 
 SLOTS, LENGTH = 3, 64
 
@@ -46,7 +47,7 @@ class Engine:
         self.tokens = torch.zeros((SLOTS, LENGTH), dtype=torch.int32, device=self.device)
         self.lengths = self.tokens[:, 0].clone()
         # With drafts, the logits are also wider than the engine said.
-        more = (VOCAB - most_drafts, most_drafts, self.tokens.new_zeros)
+        more = (VOCAB - most_drafts, most_drafts, MappedMemory(self.device))
         self.slots = kind(self.tokens, self.lengths, *(more if kind is DeviceSlots else ()))
         self.running, self.waiting = {}, [self.new_job(number) for number in range(5)]
 
@@ -130,6 +131,7 @@ def test_and_on_the_kernels(seed, most_drafts):
         play(DeviceSlots, seed, most_drafts, is_old=seed == 1)
 
 
+@pytest.mark.triton
 @pytest.mark.parametrize(("seed", "most_drafts"), SCENES)
 def test_and_in_plain_torch_where_the_kernels_failed_their_test(seed, most_drafts):
     with (

@@ -153,6 +153,16 @@ def test_bytes_and_programs_for_a_row_of_128k():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("vocab_size", "kept"), [(32_000, 700), (128_256, 3000), (151_936, 3000)])
+def test_so_many_survivors_are_still_gathered(vocab_size, kept):
+    from benchmarks import gpu_counts, gpu_steps
+
+    work = gpu_steps.Work("", {"top_k": kept}, gpu_steps.loop(2))
+    # On the row itself, the search alone would read it ten times.
+    assert gpu_counts.bytes_by_program(work, vocab_size).total() < 7 * 4 * vocab_size
+
+
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_in_rehearsal():
     command = [sys.executable, "-m", "benchmarks", "--device=rehearsal", "--only=DRY, min-p"]
     *_, row = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()

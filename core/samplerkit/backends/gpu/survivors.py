@@ -10,6 +10,8 @@ import triton.language as tl
 
 from samplerkit.backends.gpu.records import INFINITY, MASKED_FROM, Row, jit
 
+_SPARE_GROUPS = tl.constexpr(32)
+
 
 class Survivors(NamedTuple):
     """Where the peaks are, and room for the groups that reach a floor and for so many tokens."""
@@ -25,7 +27,7 @@ class Survivors(NamedTuple):
 def floor_for(
     row: Row, peaks: tl.tensor, wanted: tl.tensor, GROUP: tl.constexpr, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """A floor that `wanted` groups reach, and seldom twice as many; or that every live one does."""
+    """A floor that `wanted` groups reach, and seldom many more; or that every live one does."""
     size = tl.cdiv(row.vocab_size, GROUP)
     folded = tl.full([BLOCK], -INFINITY, tl.float32)
     for start in range(0, size, BLOCK):
@@ -38,7 +40,7 @@ def floor_for(
     depth = tl.full([], 8, tl.float32)
     # Ties can make the aim impossible, and any floor will do.
     tries = 0
-    while (reaching >= 2 * wanted) & (tries < 16):
+    while (reaching > wanted + tl.minimum(wanted, _SPARE_GROUPS)) & (tries < 16):
         probe = tl.maximum(high - depth, low * 0.5 + high * 0.5)
         count = tl.sum((folded >= probe).to(tl.int32), 0)
         low, high = tl.where(count >= wanted, probe, low), tl.where(count >= wanted, high, probe)

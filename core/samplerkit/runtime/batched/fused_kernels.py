@@ -137,7 +137,8 @@ def _solve(
             values, tl.where(fits, size, row.vocab_size), listed, survivors.tokens, 0 * size
         )
         suffices = run_steps(row, line, whole, state, scratch.parts, scratch.spare, BLOCK)
-        wanted *= _GROWTH
+        # By smaller steps as the room fills, so that the last gathering that fits is not skipped.
+        wanted = tl.minimum(wanted * _GROWTH, wanted + survivors.room // 4)
     # XTC alone leaves the tokens that were not gathered as they are.
     cuts = (size <= survivors.room) & (tl.load(row.block + BRANCH) != XTC)
     if size <= survivors.room:
