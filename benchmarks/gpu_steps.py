@@ -53,7 +53,7 @@ def usual_works():
 def hard_works():
     slow = DRY | {"dry_base": 1.01}
     breakers = ["a" * 127 + x + y + "a" * 127 for x in LETTERS[1:] for y in LETTERS[1:]]
-    run, flat = np.zeros(8192, np.int64), {"top_p": 0.99, "tfs": 0.95}
+    run, flat = np.zeros(8192, np.int64), {"top_p": 0.95, "tfs": 0.95}
     return [
         Work("DRY, text of 128k", DRY, workloads.words(128 << 10)),
         Work("DRY, base 1.01, loop of 128k", slow, loop(128 << 10)),

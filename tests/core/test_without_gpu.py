@@ -98,6 +98,22 @@ def test_a_cut_and_all_that_follows_it_take_two_launches(settings):
     assert record_slots([Chain(settings) for _ in range(3)]).launches == FUSED_PASSES
 
 
+@pytest.mark.parametrize(
+    ("settings", "in_torch"),
+    [
+        ({}, True),
+        ({"top_p": 0.9}, False),
+        ({"top_p": 0.9, "temperature": 100}, True),
+        ({"top_p": 0.9, "temperature": 100, "temperature_last": True}, False),
+        ({"top_k": 100_000}, True),
+        ({"top_k": 40, "min_keep": 100_000}, True),
+        ({"min_p": 1e-9, "order": ["min_p"]}, True),
+    ],
+)
+def test_no_setting_has_one_program_sort_a_row_for_tfs(settings, in_torch):
+    assert ("sort" in record_slots([Chain(settings | {"tfs": 0.9})]).launches) == in_torch
+
+
 def test_a_table_that_only_the_host_reads_is_not_sent():
     def allocated(ids, history):
         chain = Chain({"dry_multiplier": 1, "dry_breaker_ids": ids, "min_p": 0.1})

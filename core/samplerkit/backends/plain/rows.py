@@ -153,6 +153,11 @@ class Rows:
         floor = floor.minimum(self.kth_best(scores, "min_keep"))
         return self.logits.masked_fill(scores < floor, -math.inf)
 
+    def ban(self, banned: Tensor) -> Tensor:
+        """The logits with these masked, except in a row where no live token would stay."""
+        others_live = (self.live & banned.logical_not()).any(1, keepdim=True)
+        return self.logits.masked_fill(banned & others_live, -math.inf)
+
     def keep_mass(self, scores: Tensor, share: Tensor) -> Tensor:
         """Keep the best-scoring tokens until their probability mass reaches `share`."""
         ranked, order = scores.sort(1, descending=True)

@@ -29,7 +29,7 @@ from samplerkit.steps.builtin.mirostat_gpu import mirostat_floor, mirostat_state
 from samplerkit.steps.builtin.smoothing_gpu import apply_smoothing
 from samplerkit.steps.builtin.temperature import is_dynamic
 from samplerkit.steps.builtin.temperature_gpu import apply_temperature
-from samplerkit.steps.builtin.tfs_gpu import tfs_floor
+from samplerkit.steps.builtin.tfs_gpu import leaves_few, tfs_floor
 from samplerkit.steps.builtin.top_k_gpu import top_k_count
 from samplerkit.steps.builtin.top_p_gpu import top_p_floor
 from samplerkit.steps.builtin.typical_gpu import typical_floor
@@ -71,12 +71,12 @@ def assign_branches(steps: Sequence[Step], settings: Any) -> Iterator[tuple[int 
     may_lead = not is_dynamic(settings) and settings.temperature >= _LEAST_LEADING_TEMPERATURE
     is_open = False
     for turn, branch in enumerate(branches[:-1]):
+        # One program would take milliseconds to sort most of a row. Torch does it with many.
+        if branch == _TFS.value and not (is_open and leaves_few(steps[:turn], settings)):
+            branch = None
         shares = is_open and branch is not None
         if not shares and branch == _TEMPERATURE.value and may_lead and is_cut[turn + 1]:
             branch = LEADING_TEMPERATURE.value
-        elif not shares and branch == _TFS.value:
-            # It has to sort the whole row, which torch does with many programs.
-            branch = None
         is_open = shares or is_cut[turn] or branch == LEADING_TEMPERATURE.value
         yield branch, shares
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator
@@ -68,9 +67,7 @@ class BannedStrings(HistoryStep):
     def apply(self, rows: Rows) -> Tensor:
         from samplerkit.backends.plain.phrases import completing_tokens
 
-        banned = completing_tokens(rows)
-        others_live = (rows.live & banned.logical_not()).any(1, keepdim=True)
-        return rows.logits.masked_fill(banned & others_live, -math.inf)
+        return rows.ban(completing_tokens(rows))
 
 
 STEP = BannedStrings()

@@ -1,7 +1,6 @@
 import math
 
 import numpy as np
-from torch import Tensor
 
 from samplerkit.arrays import Floats, Ids
 from samplerkit.backends.chain_data import ChainData
@@ -9,7 +8,7 @@ from samplerkit.backends.cpu.history_kernels import for_histories
 from samplerkit.backends.cpu.jit import IDS32, INT, LOGITS, inline, kernel
 from samplerkit.backends.cpu.row import Row
 from samplerkit.backends.masking import MASKED_FROM
-from samplerkit.backends.plain.hits import Hits
+from samplerkit.backends.plain.hits import mask_hits
 from samplerkit.text import phrases as at
 
 
@@ -23,11 +22,7 @@ def find(history: Ids, chain: ChainData, vocab_size: int) -> tuple[Ids, Floats]:
     return tokens, np.full(len(tokens), math.inf, np.float32)
 
 
-def scatter(logits: Tensor, hits: Hits) -> None:
-    flat, old = logits.view(-1), logits.take(hits.places)
-    flat.index_fill_(0, hits.places, -math.inf)
-    others_live = (logits > MASKED_FROM).any(1).take(hits.rows)
-    flat.scatter_(0, hits.places, old.masked_fill(others_live, -math.inf))
+scatter = mask_hits
 
 
 @inline

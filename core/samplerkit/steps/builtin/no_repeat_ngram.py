@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 from samplerkit.arrays import Ids
@@ -46,9 +45,7 @@ class NoRepeatNgram(HistoryStep):
         longest = int(rows.records.on_host("no_repeat_ngram_size").max()) - 1
         repeats = match_lengths(history, longest) >= rows.setting("no_repeat_ngram_size") - 1
         repeats &= rows.in_token_set(history).logical_not()
-        banned = rows.per_token(history, repeats.int()) > 0
-        others_live = (rows.live & banned.logical_not()).any(1, keepdim=True)
-        return rows.logits.masked_fill(banned & others_live, -math.inf)
+        return rows.ban(rows.per_token(history, repeats.int()) > 0)
 
 
 @cached_table

@@ -1,11 +1,27 @@
+from collections.abc import Sequence
+from typing import Any
+
 import triton.language as tl
 
 from samplerkit.backends.gpu.lines import Line, load_block
 from samplerkit.backends.gpu.records import INFINITY, jit, load_float, parameter
 from samplerkit.backends.gpu.survivors import append
+from samplerkit.steps.base import Step
 from samplerkit.steps.builtin.tfs import STEP
 
 _SHARE = parameter(STEP, "tfs")
+_FEW = 3000
+
+
+def leaves_few(before: Sequence[Step], settings: Any) -> bool:
+    """Whether these steps leave few enough of a model's usual logits for one program to sort."""
+    names = {step.name for step in before}
+    hottest = max(settings.temperature, settings.dynatemp_high) if "temperature" in names else 1
+    by_min_p = "min_p" in names and settings.min_p >= 0.01 and hottest <= 2
+    by_top_p = "top_p" in names and settings.top_p <= 0.95 and hottest <= 1
+    by_top_k = "top_k" in names and settings.top_k <= _FEW
+    by_probability = (by_min_p or by_top_p) and "smoothing" not in names
+    return bool((by_top_k or by_probability) and settings.min_keep <= _FEW)
 
 
 @jit
