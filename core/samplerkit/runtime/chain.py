@@ -91,7 +91,7 @@ class Chain:
         self.reads_history = self.stateful or any(step.reads_history for step in self.steps)
         self.reader = HistoryReader()
         self.state = StepState()
-        # Its record for a device, with the fused kernel and without.
+        # Its record for a device, with the Triton kernels and without.
         self.records: dict[bool, Ids] = {}
 
     def __getstate__(self) -> dict[str, Any]:
