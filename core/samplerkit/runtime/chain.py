@@ -60,7 +60,8 @@ class Chain:
         self.steps = active_steps(self.settings)
         # Reading a tokenizer takes a moment, which most steps can do without.
         tabled = [step for step in self.steps if type(step).make_table is not Step.make_table]
-        vocabulary = Vocabulary.of(tokenizer) if tabled and tokenizer is not None else None
+        reads_text = tokenizer is not None and any(step.table_reads_text for step in tabled)
+        vocabulary = Vocabulary.of(tokenizer) if reads_text else None
         self.end_ids = tuple(sorted(set(map(int, end_ids))))
         if self.settings.loop_guard is True and not self.end_ids:
             if (eos := getattr(tokenizer, "eos_token_id", None)) is None:

@@ -59,6 +59,8 @@ class Step(ABC):
     on_logits: ClassVar[bool] = True
     # False for a step that leaves every live token live.
     may_mask: ClassVar[bool] = True
+    # False if `make_table` needs no vocabulary, so that no tokenizer is read for it.
+    table_reads_text: ClassVar[bool] = True
     # Whether it runs before the others, wherever an `order` has it.
     runs_first: ClassVar[bool] = False
     # Whether `temperature_last` moves it to the end.

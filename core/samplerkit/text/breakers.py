@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplerkit.arrays import Ids
+from samplerkit.text import hashed
 from samplerkit.text.cache import cached_table
 from samplerkit.text.token_set import token_set
 from samplerkit.text.vocabulary import Tokens, Vocabulary
@@ -28,7 +29,7 @@ from samplerkit.text.vocabulary import Tokens, Vocabulary
 SEQUENCES, HEADS, SPARED, TOKENS = range(4)
 SEQUENCE_WIDTH = 6
 # A tail's hash is the sum of (token + 1) * HASH_BASE ** (its distance from the end), in 64 bits.
-HASH_BASE = 0x5851F42D4C957F2D
+HASH_BASE = hashed.BASE
 # Bounds the sequences per breaker. Only runs of one character make longer tokens.
 _LONGEST_HEAD = 32
 
@@ -87,9 +88,8 @@ def text_breakers(vocabulary: Vocabulary, strings: tuple[str, ...]) -> TextBreak
 
 
 def _hash(tail: list[int]) -> Ids:
-    powers = np.full(len(tail), HASH_BASE, np.uint64) ** np.arange(len(tail), dtype=np.uint64)
-    terms = (np.array(tail[::-1], np.uint64) + 1) * powers
-    return np.array([terms.sum()], np.uint64).view(np.int32)
+    terms = (np.array(tail[::-1], np.int64) + 1) * hashed.powers(len(tail))
+    return np.array([terms.sum()], np.int64).view(np.int32)
 
 
 def _sequences(vocabulary: Vocabulary, string: str) -> Iterator[tuple[range, list[int]]]:

@@ -10,8 +10,7 @@ from samplerkit.text.breakers import HEADS, SEQUENCE_WIDTH, SEQUENCES, TOKENS, t
 
 def length_after_breakers(rows: Rows, history: Tensor, longest: int) -> Tensor:
     """How many tokens, up to `longest`, follow the latest breaker of each row."""
-    starts = set(rows.records.on_host("table").tolist())
-    tables = [rows.records.host_tables[start] for start in starts]
+    tables = rows.records.tables_on_host()
     widest = max(int(tail_lengths(table).max(initial=0)) for table in tables)
     # Newest first, and far enough back for a sequence that ends among the last `longest`.
     size = longest + widest + 1

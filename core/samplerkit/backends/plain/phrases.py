@@ -78,8 +78,7 @@ def _search(ranked: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _most(rows: Rows, word: int) -> int:
-    starts = set(rows.records.on_host("table").tolist())
-    return max(1, *(int(rows.records.host_tables[start][word]) for start in starts))
+    return max(1, *(int(table[word]) for table in rows.records.tables_on_host()))
 
 
 def _numbers(rows: Rows, count: int) -> tuple[Tensor, Tensor]:

@@ -35,6 +35,10 @@ class StepRecords:
         far = self.far.take((index - len(self.near)).clamp(0, len(self.far) - 1))
         return near.where(index < len(self.near), far)
 
+    def tables_on_host(self) -> list[Ids]:
+        """The distinct tables of the slots that have the step on."""
+        return [self.host_tables[start] for start in set(self.on_host("table").tolist())]
+
     def on_host(self, name: str) -> Ids:
         """One value of each slot that has the step on."""
         index, kind = self.columns[name]

@@ -29,6 +29,7 @@ class NoRepeatNgram(HistoryStep):
         "no_repeat_ngram_ignore_prompt": Setting(False),
     }
     example = {"no_repeat_ngram_size": 3}
+    table_reads_text = False
 
     def is_extended(self, settings: Any) -> bool:
         return any(getattr(settings, name) for name in (*self.tuning, "ignore_prompt"))
