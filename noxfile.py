@@ -1,7 +1,7 @@
 """One pinned environment per engine version, because the engines' requirements conflict.
 
 `nox` runs `quick`, and `nox -s rest` all the others.
-`nox -s vllm-0.35.0 -- -k dry` runs part of one.
+`nox -s vllm-0.36.0 -- -k dry` runs part of one.
 """
 
 import os
@@ -147,7 +147,7 @@ def build_exllamav2_sampler(session):
     session.run_install("python", "-m", "tests.support.exllamav2_build")
 
 
-engine_session("vllm-0.35.0", "tests/vllm", prepare=install_vllm_platform)
+engine_session("vllm-0.36.0", "tests/vllm", prepare=install_vllm_platform)
 engine_session("vllm-0.32.0", "tests/vllm_v1", prepare=install_vllm_platform)
 engine_session("vllm-0.30.0", "tests/vllm_old", prepare=install_vllm_platform)
 engine_session("aphrodite-0.23.0", "tests/aphrodite")

@@ -4,6 +4,7 @@ A worker's output has no field for a failure. So the chain's id goes into `promp
 where the engine looks up request ids only.
 """
 
+import logging
 import sys
 import threading
 from functools import cache
@@ -61,7 +62,7 @@ def extend(module: ModuleType) -> None:
             request = scheduler.samplerkit_to_close.pop()
             # One that has just been preempted is closed once it runs again.
             if request.status.name == "RUNNING":
-                thinking.close(scheduler, request, request.samplerkit_guard, outputs)
+                request.samplerkit_guard.close(request, outputs)
         return outputs
 
     for name, wrapper in [
@@ -79,6 +80,8 @@ def guard(module: ModuleType, scheduler: Any, request: Any, table: bytes) -> Non
 
 
 class _Guard(LoopGuard):
+    _may_close = True
+
     def __init__(self, scheduler: Any, request: Any, table: bytes) -> None:
         super().__init__(table, request.prompt_token_ids or (), f"request {request.request_id}")
         self._scheduler = scheduler
@@ -86,7 +89,7 @@ class _Guard(LoopGuard):
     def ends(self, request: Any) -> bool:
         # The list itself: its read-only view costs a call for each access.
         generated, scheduler = request._output_token_ids, self._scheduler
-        if (action := self.look(generated, 0)) and self.rules.closing:
+        if (action := self.look(generated, 0)) and self.rules.closing and self._may_close:
             action = self.look(generated, thinking.room(scheduler, request, self.rules.closing))
         request.samplerkit_due = self.due
         scheduler.samplerkit_to_close.discard(request)
@@ -96,6 +99,15 @@ class _Guard(LoopGuard):
             self.report("ended")
             return True
         return False
+
+    def close(self, request: Any, outputs: dict[int, Any]) -> None:
+        try:
+            thinking.close(self._scheduler, request, self, outputs)
+        except Exception:
+            # Closing leans on the scheduler's internals, and an error here would stop the engine.
+            message = "samplerkit cannot close a thought in this release, and ends the request"
+            logging.getLogger("vllm.samplerkit").exception(message)
+            self._may_close = False
 
 
 @cache

@@ -41,28 +41,39 @@ def room(scheduler: Any, request: Any, closing: Sequence[int]) -> int:
 
 def close(scheduler: Any, request: Any, guard: LoopGuard, outputs: dict[int, Any]) -> None:
     closing = list(guard.rules.closing)
+    configs = (getattr(scheduler, f"{name}_config", None) for name in ("vllm", "aphrodite"))
+    vocab_size = next(config for config in configs if config).model_config.get_vocab_size()
+    _add_to_output(outputs[request.client_index], request.request_id, closing, vocab_size)
     scheduler.running.remove(request)
     scheduler._preempt_request(request, time.monotonic(), drop_stale_output=True)
     # Model Runner V1 is sent the tokens only of requests that are not in this set.
     getattr(scheduler, "prev_step_scheduled_req_ids", set()).discard(request.request_id)
     request.append_output_token_ids(closing)
-    guard.report("closed the thinking of")
-    guard.closed_at(request.num_output_tokens)
     if request.structured_output_request is not None:
         # So that it sees the end marker. Nothing follows that for the grammar to take.
         manager = scheduler.structured_output_manager
         (getattr(manager, "accept_tokens", None) or manager.should_advance)(request, closing)
-
-    own = outputs[request.client_index].outputs
-    output = next(each for each in reversed(own) if each.request_id == request.request_id)
-    output.new_token_ids = output.new_token_ids + closing
-    if output.new_logprobs is not None:
-        configs = (getattr(scheduler, f"{name}_config", None) for name in ("vllm", "aphrodite"))
-        vocab_size = next(config for config in configs if config).model_config.get_vocab_size()
-        output.new_logprobs = _with_certain(output.new_logprobs, closing, vocab_size)
+    guard.report("closed the thinking of")
+    guard.closed_at(request.num_output_tokens)
 
 
-def _with_certain(logprobs: Any, tokens: list[int], vocab_size: int) -> Any:
+def _add_to_output(batch: Any, request_id: str, tokens: list[int], vocab_size: int) -> None:
+    at = max(at for at, output in enumerate(batch.outputs) if output.request_id == request_id)
+    output = batch.outputs[at]
+    if hasattr(output, "new_logprobs"):
+        if (own := output.new_logprobs) is not None:
+            output.new_logprobs = _with_certain(own, len(own.logprobs), tokens, vocab_size)
+    # From 0.36 on, all outputs share one table, which has the first row of each.
+    elif (shared := batch.packed_logprobs) is not None:
+        starts = shared.cu_num_generated_tokens
+        end = [*starts, len(shared.logprobs)][at + 1]
+        starts = starts[: at + 1] + [start + len(tokens) for start in starts[at + 1 :]]
+        shared = _with_certain(shared, end, tokens, vocab_size)
+        batch.packed_logprobs = shared._replace(cu_num_generated_tokens=starts)
+    output.new_token_ids = output.new_token_ids + tokens
+
+
+def _with_certain(logprobs: Any, row: int, tokens: list[int], vocab_size: int) -> Any:
     """A row is the drawn token, then the best ones: here that token, and others with no chance."""
     steps = np.maximum(np.arange(logprobs.logprobs.shape[1]) - 1, 0)
     rows = {
@@ -70,6 +81,5 @@ def _with_certain(logprobs: Any, tokens: list[int], vocab_size: int) -> Any:
         "logprobs": np.tile(np.where(steps, -np.inf, 0), (len(tokens), 1)),
         "sampled_token_ranks": np.ones(len(tokens)),
     }
-    known = {name: getattr(logprobs, name) for name in rows}
-    joined = {name: np.concatenate([it, rows[name].astype(it.dtype)]) for name, it in known.items()}
-    return logprobs._replace(**joined)
+    longer = {name: np.insert(getattr(logprobs, name), row, it, 0) for name, it in rows.items()}
+    return logprobs._replace(**longer)

@@ -45,13 +45,16 @@ class Guarding:
     def test_a_looping_thought_is_closed_and_an_answer_follows(self, llm, tokenizer):
         prompt, closing = "<issue_start>" + LOOP, tokenizer.encode(CLOSING)
         more = {"max_tokens": 32 + len(closing) + 10, "logprobs": 2, "ignore_eos": True}
-        (reply,) = replies(llm, (prompt, GUARD | MARKERS, more))
+        # The twin's logprobs come after this reply's in the same batch.
+        reply, twin = replies(llm, *[(prompt, GUARD | MARKERS, more)] * 2)
         tokens = list(reply.token_ids)
         # Drafts that were accepted in the same step come first.
         start = tokens.index(closing[0])
         assert 32 <= start <= 35
         assert tokens[start : start + len(closing)] == closing
-        assert len(tokens) == len(reply.logprobs) == more["max_tokens"]
+        assert len(tokens) == more["max_tokens"]
+        for each in (reply, twin):
+            assert [next(iter(row)) for row in each.logprobs] == tokens
         assert reply.logprobs[start + 3][closing[3]].logprob == pytest.approx(0)
         assert_greedy(tokenizer, prompt, tokens, start + len(closing))
         assert not engine_core(llm).scheduler.requests

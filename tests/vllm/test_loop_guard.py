@@ -113,4 +113,5 @@ def test_a_thought_is_closed_by_the_engines_markers_when_streaming(server, token
     answer = tokens.index(tokenizer.convert_tokens_to_ids("<issue_closed>")) + 1
     assert "I will answer now." in "".join(chunk["text"] for chunk in chunks)
     assert len(tokens) > answer
+    assert sum(len(chunk["logprobs"]["token_logprobs"]) for chunk in chunks) == len(tokens)
     assert_greedy(tokenizer, prompt, tokens, answer)

@@ -8,12 +8,13 @@ from vllm import SamplingParams
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 
 from samplerkit import SettingsError
+from samplerkit_vllm import thinking
 from samplerkit_vllm.chains import has_chain
 from tests.conformance import Request
 from tests.conformance.oracle import Oracle
 from tests.support import vllm_engine
 from tests.vllm import offline
-from tests.vllm.guarding import Guarding
+from tests.vllm.guarding import GUARD, LOOP, MARKERS, Guarding, replies
 
 DEFAULTS = {"dry_multiplier": 4}
 
@@ -111,7 +112,12 @@ def test_defaults_skip_speech(llm):
 
 
 class TestLoopGuard(Guarding):
-    pass
+    def test_a_closing_that_raises_ends_its_request_and_not_the_engine(self, llm):
+        thought = ("<issue_start>" + LOOP, GUARD | MARKERS, {"max_tokens": 70})
+        with patch.object(thinking, "_add_to_output", side_effect=AttributeError) as closing:
+            ended, other = replies(llm, thought, (LOOP, {"dry_multiplier": 0}, {"max_tokens": 48}))
+        assert (closing.call_count, ended.finish_reason) == (1, "repetition")
+        assert (other.finish_reason, len(other.token_ids)) == ("length", 48)
 
 
 def test_a_program_that_converts_http_requests_itself_gets_the_defaults(llm):

@@ -24,6 +24,8 @@ def suit(topk_topp_sampler, gumbel):
     # It cannot run this kernel, of which the engine has a version in torch.
     in_torch = topk_topp_sampler.apply_top_k_top_p_pytorch
     topk_topp_sampler.apply_top_k_top_p_triton = lambda logits, k, p, **_: in_torch(logits, k, p)
+    # From 0.36 on, a CPU gets a compiled operator in its place.
+    topk_topp_sampler.apply_top_k_top_p_cpu = in_torch
     # It pays for each block, so the draw gets one that holds the vocabulary.
     code = gumbel.gumbel_sample.__code__
     widened = [1 << 16 if constant == 1024 else constant for constant in code.co_consts]
