@@ -11,7 +11,7 @@ from typing import Any
 import wrapt
 
 from samplerkit.engine import Request
-from samplerkit_vllm import chains, finish_reasons, front_end, scheduler
+from samplerkit_vllm import chains, finish_reasons, front_end, rust_front_end, scheduler
 from samplerkit_vllm.engine import Engine
 
 
@@ -23,6 +23,8 @@ def attach(engine: Engine) -> None:
     hook("v1.engine.parallel_sampling", "ParentRequest.get_child_info", _number_child)
     hook("v1.outputs", "ModelRunnerOutput.__init__", scheduler.report_failures)
     on_import(engine, "v1.core.sched.scheduler", scheduler.extend)
+    hook("v1.core.sched.scheduler", "Scheduler.__init__", partial(rust_front_end.start, engine))
+    hook("v1.engine.core", "EngineCore.preprocess_add_request", rust_front_end.admit)
     hook("v1.engine.output_processor", "OutputProcessor.add_request", finish_reasons.as_length)
     chat = "entrypoints.openai.chat_completion.serving"
     on_import(engine, chat, finish_reasons.keep_over_tool_calls)

@@ -13,7 +13,7 @@ from samplerkit import Chain, SettingsError
 from samplerkit.engine import is_setting
 
 KEY, GUARD_KEY = "samplerkit_chain", "samplerkit_guard"
-# Says that the settings which are left in `extra_args` are for the engine's own samplers.
+# Says that a request has been admitted: any settings left are for the engine's own samplers.
 ADMITTED = "samplerkit_admitted"
 # The stop reason that the engine's own detector gives.
 LOOPED = "repetition_detected"
@@ -59,10 +59,14 @@ def id_of(params: Any) -> str:
     return Chain.id_of(params.extra_args[KEY], params.extra_args[KEY]["child"])
 
 
+def is_admitted(params: Any) -> bool:
+    return isinstance((params.extra_args or {}).get(ADMITTED), bytes)
+
+
 def unadmitted(params: Any) -> dict[str, Any]:
     """Admission takes our settings out of the parameters. Any that are left have missed it."""
-    extra = params.extra_args or {}
-    return {} if ADMITTED in extra else {name: extra[name] for name in filter(is_setting, extra)}
+    extra = {} if is_admitted(params) else params.extra_args or {}
+    return {name: extra[name] for name in filter(is_setting, extra)}
 
 
 def chain_of(params: Any) -> Chain | None:

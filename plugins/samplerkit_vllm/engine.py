@@ -47,6 +47,10 @@ class Engine:
     def is_supported(self) -> bool:
         return within(self.module("version").__version__, SUPPORTED)
 
+    @property
+    def wants_rust_front_end(self) -> bool:
+        return bool(getattr(self.module("envs"), f"{self.package.upper()}_USE_RUST_FRONTEND", None))
+
     def capabilities(self, config: Any) -> Capabilities:
         """Without a configuration, what can be said of any such engine."""
         forked = () if self.hands_over_own_fields() else self.own_fields

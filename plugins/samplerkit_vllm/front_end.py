@@ -118,8 +118,9 @@ class FrontEnd:
         """A copy of the parameters, with only what the engine is to apply."""
         is_changed = plan.engine or plan.bans or plan.budgets or plan.ceilings
         theirs = _without_settings(params.extra_args, plan)
-        if settings_in(theirs):
-            theirs[chains.ADMITTED] = True
+        # An offline engine has this front end whichever is wanted, and its core must know.
+        if settings_in(theirs) or self.engine.wants_rust_front_end:
+            theirs[chains.ADMITTED] = b""
         if not is_changed and theirs.keys() == (params.extra_args or {}).keys():
             return params
         params = params.clone()

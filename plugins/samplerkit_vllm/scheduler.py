@@ -39,7 +39,7 @@ def extend(module: ModuleType) -> None:
     def add(add_request: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
         if wanted := chains.guard_of(request.sampling_params):
-            guard(module, scheduler, request, wanted["table"])
+            guard(module, scheduler, request, wanted["table"], wanted["as_length"])
         return add_request(*args, **kwargs)
 
     def next_turn(update_session: Any, scheduler: Any, args: Any, kwargs: Any) -> None:
@@ -48,7 +48,7 @@ def extend(module: ModuleType) -> None:
         session = args[0]
         session.samplerkit_due = sys.maxsize
         if wanted := chains.guard_of(session.sampling_params):
-            guard(module, scheduler, session, wanted["table"])
+            guard(module, scheduler, session, wanted["table"], wanted["as_length"])
 
     def update(update_from_output: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         output = args[1] if len(args) > 1 else kwargs["model_runner_output"]
@@ -74,12 +74,19 @@ def extend(module: ModuleType) -> None:
         wrapt.wrap_function_wrapper(module, f"Scheduler.{name}", wrapper)
 
 
-def guard(module: ModuleType, scheduler: Any, request: Any, table: bytes) -> None:
+def guard(
+    module: ModuleType, scheduler: Any, request: Any, table: bytes, as_length: bool = False
+) -> None:
     _extend_check_stop(module)
     request.samplerkit_guard, request.samplerkit_due = _Guard(scheduler, request, table), 0
+    # The Python front end changes the reason itself, once its metrics have counted it.
+    if as_length and hasattr(scheduler, "samplerkit_front_end"):
+        request.samplerkit_guard.status = "FINISHED_LENGTH_CAPPED"
 
 
 class _Guard(LoopGuard):
+    # That of a request which it ends.
+    status = "FINISHED_REPETITION"
     _may_close = True
 
     def __init__(self, scheduler: Any, request: Any, table: bytes) -> None:
@@ -126,7 +133,8 @@ def _extend_check_stop(module: ModuleType) -> None:
         elif not stock(request, max_model_len):
             if not request.samplerkit_guard.ends(request):
                 return False
-            request.status, request.stop_reason = statuses.FINISHED_REPETITION, chains.LOOPED
+            request.status = statuses[request.samplerkit_guard.status]
+            request.stop_reason = chains.LOOPED
         return True
 
     vars(module)["check_stop"] = check_stop

@@ -10,6 +10,8 @@ from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 from samplerkit import SettingsError
 from samplerkit_vllm import thinking
 from samplerkit_vllm.chains import has_chain
+from samplerkit_vllm.engine import VLLM, Engine
+from samplerkit_vllm.rust_front_end import RustFrontEnd
 from tests.conformance import Request
 from tests.conformance.oracle import Oracle
 from tests.support import vllm_engine
@@ -75,6 +77,18 @@ def test_defaults_apply_to_a_request_that_says_nothing(llm, oracle):
     (tokens,) = offline.generate(llm, [Request(oracle.loop, {"temperature": 0}, 4)])
     assert tokens == oracle.choices(Request(oracle.loop, DEFAULTS, 4), tokens)
     assert tokens != oracle.choices(Request(oracle.loop, {}, 4), tokens)
+
+
+def test_wanting_the_rust_front_end_leaves_an_offline_engine_as_it_is(llm, oracle):
+    request = Request(oracle.loop, {"temperature": 0}, 2)
+    scheduler = vllm_engine.engine_core(llm).scheduler
+    in_core = RustFrontEnd(VLLM, scheduler.vllm_config)
+    with (
+        patch.object(Engine, "wants_rust_front_end", True),
+        patch.object(scheduler, "samplerkit_front_end", in_core, create=True),
+    ):
+        (tokens,) = offline.generate(llm, [request])
+    assert tokens == oracle.choices(Request(oracle.loop, DEFAULTS, 2), tokens)
 
 
 def test_defaults_skip_beams_tools_and_structured_output(llm):
