@@ -29,12 +29,15 @@ def as_length(add_request: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 def keep_over_tool_calls(serving: ModuleType) -> None:
     """Before vLLM had `resolve_finish_reason`, a reply cut within a call could say "tool_calls"."""
-    reasons = {chains.LOOPED: "repetition", _CUT_SHORT: "length"}
+    reasons: dict[Any, dict[str, Any]] = {
+        chains.LOOPED: {"finish_reason": "repetition"},
+        # The messages route would take any text in `stop_reason` for a stop sequence.
+        _CUT_SHORT: {"finish_reason": "length", "stop_reason": None},
+    }
 
     def keeping(choice: Any) -> Any:
         def make(**fields: Any) -> Any:
-            reason = reasons.get(fields.get("stop_reason") or "")
-            return choice(**fields | ({"finish_reason": reason} if reason else {}))
+            return choice(**fields | reasons.get(fields.get("stop_reason"), {}))
 
         return make
 
