@@ -49,7 +49,7 @@ class Engine:
 
     @property
     def wants_rust_front_end(self) -> bool:
-        return bool(getattr(self.module("envs"), f"{self.package.upper()}_USE_RUST_FRONTEND", None))
+        return bool(getattr(self.module("envs"), "VLLM_USE_RUST_FRONTEND", False))
 
     def capabilities(self, config: Any) -> Capabilities:
         """Without a configuration, what can be said of any such engine."""

@@ -28,7 +28,7 @@ def samplerkit_engines() -> list[Engine]:
         module="vllm",
         distributions=("vllm",),
         enable="Install samplerkit in vLLM's environment and restart it. It needs no flag.",
-        tested="The real engine on a CPU: 0.35.0, and 0.32.0 under both model runners.",
+        tested="The real engine on a CPU: 0.36.0, and 0.32.0 under both model runners.",
         faults=(
             Fault(
                 symptom="DRY, XTC and other samplers' fields are accepted and ignored.",

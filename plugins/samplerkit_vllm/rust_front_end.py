@@ -24,13 +24,13 @@ class RustFrontEnd(FrontEnd):
     def __init__(self, engine: Engine, config: Any) -> None:
         model = config.model_config
         processor = SimpleNamespace(
-            **{f"{engine.package}_config": config},
+            vllm_config=config,
             tokenizer=engine.module("tokenizers").cached_tokenizer_from_config(model),
             generation_config_fields=model.try_get_generation_config(),
         )
         super().__init__(engine, processor)
         self.serves_http = True
-        logging.getLogger(f"{engine.package}.samplerkit").warning(_LIMITS)
+        logging.getLogger("vllm.samplerkit").warning(_LIMITS)
 
     def capabilities(self, request: Any = None) -> Capabilities:
         """Without a request, they are for checking the policy, whose other parts are no error."""
@@ -42,8 +42,7 @@ def start(engine: Engine, init: Any, scheduler: Any, args: Any, kwargs: Any) -> 
     """Wraps `Scheduler.__init__`, since the core's own has begun when it loads its plugins."""
     init(*args, **kwargs)
     if engine.wants_rust_front_end:
-        config = getattr(scheduler, f"{engine.package}_config")
-        scheduler.samplerkit_front_end = RustFrontEnd(engine, config)
+        scheduler.samplerkit_front_end = RustFrontEnd(engine, scheduler.vllm_config)
 
 
 def admit(preprocess: Any, core: Any, args: Any, kwargs: Any) -> Any:

@@ -23,6 +23,8 @@ class Aphrodite(Engine):
     adds_routes = ("entrypoints.serve", "register_aphrodite_serve_api_routers")
     own_samplers = frozenset({"skew"})
     own_fields = FIELDS
+    # Admission in the core would refuse the engine's own samplers.
+    wants_rust_front_end = False
 
     def uses_runner_v2(self, config: Any) -> bool:
         # Before 0.22 only the variable chose it.
