@@ -5,6 +5,7 @@ import json
 import pytest
 
 from samplerkit import Settings, SettingsError
+from samplerkit.config.policy_file import load_policy
 from samplerkit.config.presets import SHIPPED, read_file, read_preset
 from samplerkit.errors import SettingsWarning, shown
 from tests.support.manual import blocks
@@ -88,6 +89,26 @@ def test_a_title_extends_nothing(tmp_path, fields):
 def test_a_chain_that_cannot_be_read(tmp_path, files, cause):
     with pytest.raises(SettingsError, match=f"0.yaml: .*{cause}"):
         Settings.load(write(tmp_path, files))
+
+
+@pytest.mark.parametrize(("base", "cause"), [("0.yaml", "circle"), ("b.json", "'b.json'")])
+def test_a_stored_file_opens_without_its_broken_base_but_not_in_a_policy(tmp_path, base, cause):
+    path = write(tmp_path, {"0.yaml": f"preset: {base}\nmin_p: 0.1", "b.json": '{"top_p": 7}'})
+    with pytest.warns(SettingsWarning, match=cause):
+        assert Settings.load(path) == Settings(min_p=0.1)
+    with pytest.warns(SettingsWarning, match=cause):
+        assert load_policy(path).top.values == {"min_p": 0.1}
+    with pytest.raises(SettingsError, match=cause):
+        load_policy(path, is_edit=True)
+    with pytest.raises(SettingsError, match=cause):
+        load_policy({"presets": {"rp": str(path)}})
+
+
+@pytest.mark.parametrize("strings", ["a\nb", ["a" * 257], [*map(str, range(10_001))]], ids=len)
+def test_a_stored_file_opens_without_banned_strings_that_cannot_be_used(tmp_path, strings):
+    path = write(tmp_path, {"0.json": json.dumps({"min_p": 0.1, "banned_strings": strings})})
+    with pytest.warns(SettingsWarning, match="banned_strings"):
+        assert Settings.load(path) == Settings(min_p=0.1)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def is_policy(fields: Mapping[Any, Any]) -> bool:
     return any(_key(key) in POLICY_KEYS for key in fields)
 
 
-def load_policy(config: Config, strict: bool = False) -> Policy:
+def load_policy(config: Config, strict: bool = False, is_edit: bool = False) -> Policy:
     """From a policy, a preset, or settings that may name either under "preset".
 
     In a policy every key must mean something. With `strict`, a file is a policy whatever its keys.
@@ -56,7 +56,7 @@ def load_policy(config: Config, strict: bool = False) -> Policy:
             del inline["preset"]
             with _within(str(path)):
                 return _Reader(_keyed(fields), path).policy(inline)
-    return _Reader(inline).policy({})
+    return _Reader(inline, is_edit=is_edit).policy({})
 
 
 def load_defaults(config: Config) -> Layer:
@@ -69,8 +69,11 @@ def load_defaults(config: Config) -> Layer:
 
 
 class _Reader:
-    def __init__(self, fields: dict[str, Any], path: Path | None = None) -> None:
+    def __init__(
+        self, fields: dict[str, Any], path: Path | None = None, is_edit: bool = False
+    ) -> None:
         self._fields, self._strict = fields, path is not None or is_policy(fields)
+        self._needs_bases = self._strict or is_edit
         self._folder = Path() if path is None else path.parent
         self._files = [] if path is None else [path]
         with _within("presets"):
@@ -121,6 +124,8 @@ class _Reader:
         if self._strict and text.lower() not in SHIPPED and not Path(text).suffix:
             raise SettingsError(unknown_name(text, [*self._entries, *SHIPPED], "preset"))
         preset = read_preset(text if text.lower() in SHIPPED else self._folder / text)
+        if preset.base_fault and self._needs_bases:
+            raise SettingsError(f"{preset.path}: {preset.base_fault}")
         preset.warn()
         self._files += [preset.path, *preset.extends]
         return Profile.of(preset)

@@ -80,7 +80,7 @@ class Server:
                 # A bad edit may be mended in a file that the last good policy does not name.
                 if versions != self._seen or self._fault:
                     self._seen = versions
-                    self._load(self._config)
+                    self._load(self._config, is_edit=True)
                     self._fault = ""
             except SettingsError as error:
                 if self._fault != str(error):
@@ -125,8 +125,8 @@ class Server:
             await run(self._compiler, compile_phrases, plan)
         return plan
 
-    def _load(self, config: Config) -> None:
-        policy, engine = load_policy(config, self._policy.is_strict), self._capabilities()
+    def _load(self, config: Config, is_edit: bool = False) -> None:
+        policy, engine = load_policy(config, self._policy.is_strict, is_edit), self._capabilities()
         # A policy under which every request of some kind would be refused is a bad one.
         kinds = {"": Request(), "for_tools: ": Request(calls_tools=True)}
         kinds |= {f"presets: {name}: ": Request(model=name) for name in policy.presets}

@@ -40,6 +40,8 @@ class Preset:
     ineffective: list[str]
     # How the file was read, where its author may expect something else. These are not faults.
     notes: list[str]
+    # Why the preset that it extends could not be read.
+    base_fault: str | None
 
     @property
     def is_fully_used(self) -> bool:
@@ -103,6 +105,7 @@ def _read(name: str | os.PathLike[str], format: str | None, heirs: tuple[Path, .
         lacking=draft.lacking,
         ineffective=draft.ineffective,
         notes=draft.notes,
+        base_fault=draft.base_fault,
     )
 
 
@@ -115,11 +118,19 @@ def _extend(draft: Draft, lineage: tuple[Path, ...]) -> tuple[Path, ...]:
     if path is None:
         draft.ineffective.append(f"preset {shown(name)}, which names no shipped preset or file")
         return ()
-    if path.resolve() in lineage:
-        raise SettingsError(f"preset {shown(name)} closes a circle of presets")
-    if len(lineage) == MAX_FILES:
-        raise SettingsError(f"preset {shown(name)} makes a chain of more than {MAX_FILES} files")
-    base = _read(path, None, lineage)
+    try:
+        if path.resolve() in lineage:
+            raise SettingsError("it closes a circle of presets")
+        if len(lineage) == MAX_FILES:
+            raise SettingsError(f"it makes a chain of more than {MAX_FILES} files")
+        base = _read(path, None, lineage)
+    except SettingsError as error:
+        draft.base_fault = f"preset {shown(name)}: {error}"
+        # Release 0.1 ignored this key, so a stored file with settings of its own must still open.
+        if len(lineage) > 1 or not draft.layer:
+            raise SettingsError(draft.base_fault) from None
+        draft.ineffective.append(draft.base_fault)
+        return (path,)
     # A request may yet give a temperature, or an order, so `do_sample` is left for it.
     greedy = {"do_sample": False} if "do_sample" in base.layer | draft.layer else {}
     draft.layer = merge(base.layer, draft.layer, {"do_sample": True}) | greedy

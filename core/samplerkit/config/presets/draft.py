@@ -5,7 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from samplerkit.config.fields import Layer, default_values
+from samplerkit.config.fields import Layer, check, default_values
 from samplerkit.config.reading import merge, read
 from samplerkit.errors import SettingsError, shown
 from samplerkit.steps import active_steps
@@ -26,6 +26,7 @@ class Draft:
         self.lacking: list[str] = []
         self.ineffective: list[str] = []
         self.notes: list[str] = []
+        self.base_fault: str | None = None
         self.replace_fields(fields)
 
     def replace_fields(self, fields: Mapping[str, Any]) -> None:
@@ -63,6 +64,12 @@ class Draft:
 
     def read_settings(self) -> None:
         """Fill the layer from the fields that are not taken. They stay, for others to look at."""
+        try:
+            check("banned_strings", self.get("banned_strings") or ())
+        except SettingsError as error:
+            # Release 0.1 ignored this key, so the rest of a stored file must still open.
+            self.take("banned_strings")
+            self.ineffective.append(f"the banned strings, as {error}")
         reading = read({key: it for each in self._spellings.values() for key, it in each.items()})
         self.layer = reading.layer
         self.unknown += reading.unknown
