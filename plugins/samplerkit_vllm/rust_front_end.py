@@ -22,13 +22,8 @@ _LIMITS = (
 
 class RustFrontEnd(FrontEnd):
     def __init__(self, engine: Engine, config: Any) -> None:
-        model = config.model_config
-        processor = SimpleNamespace(
-            vllm_config=config,
-            tokenizer=engine.module("tokenizers").cached_tokenizer_from_config(model),
-            generation_config_fields=model.try_get_generation_config(),
-        )
-        super().__init__(engine, processor)
+        tokenizer = engine.module("tokenizers").cached_tokenizer_from_config(config.model_config)
+        super().__init__(engine, SimpleNamespace(vllm_config=config, tokenizer=tokenizer))
         self.serves_http = True
         logging.getLogger("vllm.samplerkit").warning(_LIMITS)
 

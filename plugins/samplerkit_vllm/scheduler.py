@@ -87,7 +87,6 @@ def guard(
 class _Guard(LoopGuard):
     # That of a request which it ends.
     status = "FINISHED_REPETITION"
-    _may_close = True
 
     def __init__(self, scheduler: Any, request: Any, table: bytes) -> None:
         super().__init__(table, request.prompt_token_ids or (), f"request {request.request_id}")
@@ -96,7 +95,7 @@ class _Guard(LoopGuard):
     def ends(self, request: Any) -> bool:
         # The list itself: its read-only view costs a call for each access.
         generated, scheduler = request._output_token_ids, self._scheduler
-        if (action := self.look(generated, 0)) and self.rules.closing and self._may_close:
+        if (action := self.look(generated, 0)) and self.rules.closing:
             action = self.look(generated, thinking.room(scheduler, request, self.rules.closing))
         request.samplerkit_due = self.due
         scheduler.samplerkit_to_close.discard(request)
@@ -114,7 +113,8 @@ class _Guard(LoopGuard):
             # Closing leans on the scheduler's internals, and an error here would stop the engine.
             message = "samplerkit cannot close a thought in this release, and ends the request"
             logging.getLogger("vllm.samplerkit").exception(message)
-            self._may_close = False
+            # A thought gets one closing, so the next look ends the request.
+            self.has_closed = True
 
 
 @cache

@@ -1,7 +1,6 @@
 """The engine's server with no flag for the plugin, and its worker in another process."""
 
 import json
-import re
 
 import pytest
 from aphrodite.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
@@ -11,7 +10,7 @@ from tests.aphrodite import offline
 from tests.support import reference
 from tests.support.environment import CASES, MODEL
 from tests.vllm.guarding import GUARD
-from tests.vllm.http import CHAT, LOOP, chat, choice_of, complete, post, refusal, tokens
+from tests.vllm.http import CHAT, LOOP, chat, choice_of, complete, events, post, refusal, tokens
 
 DRY = {"dry_multiplier": 5, "dry_allowed_length": 1}
 
@@ -73,8 +72,8 @@ def test_a_reply_that_the_guard_cuts_within_a_tool_call_does_not_say_tool_calls(
     function = {"name": "say", "strict": True, "parameters": schema}
     tools = [{"type": "function", "function": function}]
     fields = {"tools": tools, "tool_choice": "required", "max_tokens": 120, "stream": True}
-    lines = chat(server, loop_guard=True, loop_tokens=16, **fields).text.split("data: ")
-    choices = [json.loads(line)["choices"][0] for line in lines if line.startswith("{")]
+    stream = events(chat(server, loop_guard=True, loop_tokens=16, **fields))
+    choices = [event["choices"][0] for event in stream]
     assert any(choice["delta"].get("tool_calls") for choice in choices)
     assert choices[-1]["finish_reason"] == "repetition"
 
@@ -83,7 +82,7 @@ def test_a_streamed_message_that_the_guard_ends_says_max_tokens(server):
     # This penalty rewards repeats, so the reply loops at once.
     looping = {"repetition_penalty": 0.01, "ban_eos_token": True}
     body = {"messages": CHAT, "max_tokens": 99, "temperature": 0, "stream": True}
-    stream = post(server, "messages", body | looping | GUARD).text
-    (last,) = map(json.loads, re.findall(r'^data: (.*"message_delta".*)', stream, re.MULTILINE))
+    stream = events(post(server, "messages", body | looping | GUARD))
+    (last,) = [event for event in stream if event["type"] == "message_delta"]
     assert last["usage"]["output_tokens"] < 99
     assert last["delta"]["stop_reason"] == "max_tokens"

@@ -1,6 +1,7 @@
 """Requests to a server."""
 
 import json
+import re
 
 import httpx
 
@@ -36,6 +37,11 @@ def chat(url, **fields):
 def choice_of(response):
     assert response.status_code == 200, response.text
     return response.json()["choices"][0]
+
+
+def events(response):
+    assert response.status_code == 200, response.text
+    return [json.loads(line) for line in re.findall(r"^data: (\{.*)", response.text, re.MULTILINE)]
 
 
 def tokens(url, send=complete, **fields):

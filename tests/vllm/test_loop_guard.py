@@ -1,6 +1,5 @@
 """`vllm serve` with the loop guard as its default, a reasoning parser and a tool parser."""
 
-import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,7 @@ import pytest
 
 from tests.support import vllm_engine
 from tests.vllm.guarding import LOOP, TEMPLATE, assert_greedy
-from tests.vllm.http import chat, choice_of, complete, post, refusal
+from tests.vllm.http import chat, choice_of, complete, events, post, refusal
 
 ASK = [{"role": "user", "content": LOOP}]
 
@@ -28,11 +27,6 @@ def server():
         tool_call_parser="hermes",
     ) as url:
         yield url
-
-
-def events(response):
-    assert response.status_code == 200, response.text
-    return [json.loads(line) for line in re.findall(r"^data: (\{.*)", response.text, re.MULTILINE)]
 
 
 def test_completions_and_chat_say_why_and_the_metrics_count_it(server, tokenizer):
