@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 
 from benchmarks.loop_guard import rules
-from samplerkit.loops import LOOK_EVERY, LoopDetector, warm_up
+from samplerkit.reply.loops import LOOK_EVERY, LoopDetector, warm_up
 
 REQUESTS = 256
 LENGTHS = [1024, 8192, 32_768, 131_072]

@@ -13,7 +13,7 @@ from pydoc_data.topics import topics
 
 from benchmarks.loop_guard.files import ordinary_files
 from benchmarks.workloads import encode, tokenizer
-from samplerkit.loops import logs, replay
+from samplerkit.reply.loops import logs, replay
 
 RECORDED = Path(__file__).with_name("smollm2_replies.jsonl.gz")
 LOOP_LENGTH = 8192

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from samplerkit.errors import SettingsError
 
 if TYPE_CHECKING:
-    from samplerkit.loops import find_loop
+    from samplerkit.reply.loops import find_loop
     from samplerkit.runtime.apply import apply
     from samplerkit.runtime.chain import Chain
     from samplerkit.settings import Settings
@@ -18,7 +18,7 @@ _MODULES = {
     "Chain": "runtime.chain",
     "Settings": "settings",
     "apply": "runtime.apply",
-    "find_loop": "loops",
+    "find_loop": "reply.loops",
 }
 
 if not TYPE_CHECKING:

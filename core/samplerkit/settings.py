@@ -17,9 +17,12 @@ from samplerkit.config.fields import (
     settings_of,
     settle,
 )
+from samplerkit.config.parts import PART_SETTINGS, part_settings
 from samplerkit.config.presets import read_preset
 from samplerkit.config.reading import merge, read, unknown_field
 from samplerkit.errors import SettingsError
+from samplerkit.reply.parts import Part
+from samplerkit.reply.settings import NEED_A_CALL, NEED_A_THOUGHT
 from samplerkit.steps import Step, builtin
 from samplerkit.steps.registry import Registry, registry
 from samplerkit.steps.values import annotation_of
@@ -79,7 +82,22 @@ class Settings(_BuiltinFields):
         preset = read_preset(path)
         preset.warn()
         preset.warn_of_server_parts()
-        return from_checked(preset.values)
+        values = preset.values
+        # A preset has to serve any model, whether or not that thinks or calls tools.
+        if values.keys() & {*NEED_A_THOUGHT, *NEED_A_CALL}:
+            values = {"parts_optional": True} | values
+        return from_checked(values)
+
+    def part_names(self) -> list[str]:
+        """Those of `in_thought`, `in_tool_call` and `post_thinking` that hold anything."""
+        return [name for name in PART_SETTINGS if getattr(self, name)]
+
+    def by_part(self) -> list[Settings]:
+        """The settings that hold in each `Part` of a reply; or one alone, if all are alike."""
+        if not self.part_names():
+            return [self]
+        each = [from_checked(part_settings(given_values(self), part)) for part in Part]
+        return each[:1] if all(vars(it) == vars(each[0]) for it in each) else each
 
     def __reduce__(self) -> tuple[Any, ...]:
         declared = vars(type(self)).get("_declared_as", type(self))

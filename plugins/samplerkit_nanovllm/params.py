@@ -37,12 +37,14 @@ def with_chain(params: Params, settings: Settings | Mapping[str, Any], tokenizer
     theirs = {name: getattr(own, name) for name in ("temperature", "top_k", "top_p")}
     # The engine's draw takes no seed, so with one the chain does it all.
     native = NATIVE if parsed.seed is None else Native()
-    engine = Capabilities(native=native, own_fields=theirs, tokenizer=tokenizer)
+    engine = Capabilities(
+        native=native, own_fields=theirs, tokenizer=tokenizer, knows_max_tokens=True
+    )
     plan = admit(theirs, {}, engine, Request(extra=parsed, ignores_eos=own.ignore_eos))
     if plan.engine:
         _check_penalty(own.repetition_penalty)
         own.temperature, own.top_k, own.top_p = plan.engine["temperature"] or 1.0, None, None
-    own.logits_processor = Processor(plan, own.logits_processor)
+    own.logits_processor = Processor(plan, own.logits_processor, own.max_tokens)
     _install()
     attached: Params = own
     return attached

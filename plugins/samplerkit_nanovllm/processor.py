@@ -16,13 +16,14 @@ Hook = Callable[[Tensor, Tensor], Tensor]
 class Processor:
     """Stands in the `SamplingParams`, which many prompts may share, and starts a hook for each."""
 
-    def __init__(self, plan: Plan, first: Hook | None) -> None:
-        self._plan, self._first = plan, first
+    def __init__(self, plan: Plan, first: Hook | None, max_tokens: int) -> None:
+        self._plan, self._first, self._max_tokens = plan, first, max_tokens
         self.chain(0)  # Builds the tables now, and not in the engine's step.
 
     def chain(self, prompt_length: int) -> Chain:
         end_id = getattr(self._plan.capabilities.tokenizer, "eos_token_id", None)
-        return self._plan.start(prompt_length, () if end_id is None else (end_id,))
+        end_ids = () if end_id is None else (end_id,)
+        return self._plan.start(prompt_length, end_ids, max_tokens=self._max_tokens)
 
     def start(self, prompt_length: int) -> Hook:
         chain = self.chain(prompt_length)

@@ -26,6 +26,10 @@ WARPERS = {
 }
 
 
+def _capabilities(tokenizer: Any, no_state: str | None = None) -> Capabilities:
+    return Capabilities(tokenizer=tokenizer, no_state=no_state, knows_max_tokens=True)
+
+
 class _Current(threading.local):
     """The batch in progress. Streaming runs `generate` on threads, which may share a processor."""
 
@@ -45,8 +49,9 @@ class LogitsProcessor(transformers.LogitsProcessor):
     supports_continuous_batching = False
 
     def __init__(self, settings: Settings | Mapping[str, Any], tokenizer: Any = None):
-        self.plan = admit(Settings.parse(settings), {}, Capabilities(tokenizer=tokenizer))
-        self._chain = self.plan.start(end_ids=[0])  # Only a call of `generate` shows the real ones.
+        self.plan = admit(Settings.parse(settings), {}, _capabilities(tokenizer))
+        # Builds the tables now. Only a call of `generate` shows the real end ids.
+        self._recipe = self.plan.start(end_ids=[0]).recipe
         self._tokenizer = tokenizer
         self._current = _Current()
 
@@ -72,7 +77,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
     def _process(
         self, scores: torch.Tensor, histories: list[torch.Tensor], chains: list[Chain]
     ) -> torch.Tensor:
-        return apply(scores, histories, chains) if self._chain.steps else scores
+        return apply(scores, histories, chains) if self.plan.chain else scores
 
     def _batch_of(self, call: GenerateCall) -> Batch:
         current = self._current
@@ -84,34 +89,39 @@ class LogitsProcessor(transformers.LogitsProcessor):
                 mask = torch.ones_like(ids)
             copies = 1 if call.beams else call.config.num_return_sequences
             end_ids = end_ids_of(call.config)
-            chains = [self._new_chain(row % copies, end_ids) for row in range(len(ids))]
+            room = call.config.max_length - ids.shape[1]
+            chains = [self._new_chain(row % copies, end_ids, room) for row in range(len(ids))]
             current.batch, current.config = Batch(ids, mask != 0, chains), call.config
         return current.batch
 
     def _batch_of_own_loop(self, ids: torch.Tensor) -> Batch:
         current = self._current
         if current.batch is None or current.config is not None or not current.batch.leads_to(ids):
+            admit(self.plan.settings, {}, Capabilities(tokenizer=self._tokenizer))
             pad = getattr(self._tokenizer, "pad_token_id", None)
             is_text = torch.ones_like(ids).bool() if pad is None else (ids != pad).cumsum(1) > 0
-            chains = [self._new_chain(0, []) for _ in ids]
+            chains = [self._new_chain(0, [], None) for _ in ids]
             current.batch, current.config = Batch(ids, is_text, chains), None
         return current.batch
 
-    def _new_chain(self, copy: int, end_ids: list[int]) -> Chain:
+    def _new_chain(self, copy: int, end_ids: list[int], max_tokens: int | None) -> Chain:
         seed = self.plan.settings.seed
         if seed is not None:
             # Or every one of `num_return_sequences` would be the same.
             seed += copy
-        elif any(step.uses_randomness for step in self._chain.steps):
+        elif any(step.uses_randomness for step in self._recipe.steps):
             # From torch, so that `set_seed` repeats a run and tensor-parallel ranks agree.
             seed = int(torch.randint(2**62, ()))
-        return self.plan.start(0, end_ids, seed)
+        return self.plan.start(0, end_ids, seed, max_tokens)
 
     def _admit(self, call: GenerateCall) -> None:
         mode = "beam search" if call.beams else "assisted generation" if call.assisted else None
-        engine = Capabilities(no_state=mode, tokenizer=self._tokenizer)
-        admit(self.plan.settings, {}, engine, Request(ignores_eos=not end_ids_of(call.config)))
-        active = {field for step in self._chain.steps for field in step.fields}
+        request = Request(
+            ignores_eos=not end_ids_of(call.config),
+            has_stop_strings=bool(call.config.stop_strings),
+        )
+        admit(self.plan.settings, {}, _capabilities(self._tokenizer, mode), request)
+        active = {field for step in self._recipe.steps for field in step.fields}
         for name, neutral in (PENALTIES | (WARPERS if call.config.do_sample else {})).items():
             value = getattr(call.config, name)
             if name in active and value not in (None, neutral):

@@ -22,12 +22,12 @@ def generate_kwargs(
 
     They switch off `generate`'s own temperature, cuts and repetition penalties, the model's
     defaults included. With a `seed`, the draw depends on nothing but the seed and the position.
-    The loop guard alone switches nothing off.
+    The loop guard and the thinking budget alone switch nothing off.
     """
     settings = Settings.parse(settings)
     processor = LogitsProcessor(settings, tokenizer)
     greedy = processor.plan.is_greedy
-    if settings.loop_guard and not processor.plan.engine:
+    if (processor.plan.chain or processor.plan.idle) and not processor.plan.engine:
         return {"logits_processor": LogitsProcessorList([processor])}
     if settings.seed is not None and not greedy:
         processor = _SeededSampler(settings, tokenizer)

@@ -34,13 +34,13 @@ def put(params: Any, chain: Chain) -> None:
     _put(params, chain.export() | {"child": 0})
 
 
-def put_guard(params: Any, table: bytes, as_length: bool) -> None:
+def put_guard(params: Any, table: Any, as_length: bool) -> None:
     _put(params, {"table": table, "as_length": as_length}, GUARD_KEY)
 
 
 def guard_of(params: Any) -> dict[str, Any] | None:
     data = (getattr(params, "extra_args", None) or {}).get(GUARD_KEY)
-    return data if isinstance(data, dict) and isinstance(data.get("table"), bytes) else None
+    return data if isinstance(data, dict) and isinstance(data["table"]["text"], bytes) else None
 
 
 def number_child(params: Any, index: int) -> None:
@@ -56,7 +56,7 @@ def has_chain(params: Any) -> bool:
 def id_of(params: Any) -> str:
     if params is None or not has_chain(params):
         return ""
-    return Chain.id_of(params.extra_args[KEY], params.extra_args[KEY]["child"])
+    return "{id}/{child}".format(**params.extra_args[KEY])
 
 
 def is_admitted(params: Any) -> bool:

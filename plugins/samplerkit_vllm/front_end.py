@@ -137,8 +137,8 @@ class FrontEnd:
 def add_chain_and_guard(request: Any, plan: Plan, as_length: bool) -> None:
     """For a request that the engine has processed: only then are its prompt and end ids known."""
     params, embeds = request.sampling_params, request.prompt_embeds
-    if table := plan.guard_table(params.all_stop_token_ids):
-        chains.put_guard(params, table, as_length)
+    if rules := plan.watch_rules(params.all_stop_token_ids):
+        chains.put_guard(params, rules.export(), as_length)
     if plan.chain is None:
         return
     length = len(request.prompt_token_ids if embeds is None else embeds)

@@ -4,16 +4,15 @@ A worker's output has no field for a failure. So the chain's id goes into `promp
 where the engine looks up request ids only.
 """
 
-import logging
 import sys
-import threading
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 import wrapt
 
-from samplerkit.engine import LoopGuard
+from samplerkit import find_loop
+from samplerkit.engine import End, Watch, WatchRules, Write
 from samplerkit_vllm import chains, thinking
 from samplerkit_vllm.engine import configuration
 
@@ -34,7 +33,7 @@ def extend(module: ModuleType) -> None:
         scheduler.samplerkit_to_close = set()
         # Numba takes a second and 100 MB, which a server that may never need it is spared.
         if configuration(args[0] if args else next(iter(kwargs.values()))):
-            LoopGuard.warm_up()
+            find_loop([0] * 64)
 
     def add(add_request: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
@@ -42,13 +41,14 @@ def extend(module: ModuleType) -> None:
             guard(module, scheduler, request, wanted["table"], wanted["as_length"])
         return add_request(*args, **kwargs)
 
-    def next_turn(update_session: Any, scheduler: Any, args: Any, kwargs: Any) -> None:
+    def next_turn(update_session: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         """With streaming input, each turn makes the output so far part of the prompt."""
-        update_session(*args, **kwargs)
+        result = update_session(*args, **kwargs)
         session = args[0]
         session.samplerkit_due = sys.maxsize
         if wanted := chains.guard_of(session.sampling_params):
             guard(module, scheduler, session, wanted["table"], wanted["as_length"])
+        return result
 
     def update(update_from_output: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
         output = args[1] if len(args) > 1 else kwargs["model_runner_output"]
@@ -75,7 +75,7 @@ def extend(module: ModuleType) -> None:
 
 
 def guard(
-    module: ModuleType, scheduler: Any, request: Any, table: bytes, as_length: bool = False
+    module: ModuleType, scheduler: Any, request: Any, table: Any, as_length: bool = False
 ) -> None:
     _extend_check_stop(module)
     request.samplerkit_guard, request.samplerkit_due = _Guard(scheduler, request, table), 0
@@ -84,43 +84,33 @@ def guard(
         request.samplerkit_guard.status = "FINISHED_LENGTH_CAPPED"
 
 
-class _Guard(LoopGuard):
-    # That of a request which it ends.
+class _Guard:
     status = "FINISHED_REPETITION"
 
-    def __init__(self, scheduler: Any, request: Any, table: bytes) -> None:
-        super().__init__(table, request.prompt_token_ids or (), f"request {request.request_id}")
+    def __init__(self, scheduler: Any, request: Any, table: Any) -> None:
+        rules, least = WatchRules.restore(table), request.sampling_params.min_tokens
+        self._watch = Watch(rules, request.prompt_token_ids or (), request.max_tokens, least)
         self._scheduler = scheduler
 
     def ends(self, request: Any) -> bool:
-        # The list itself: its read-only view costs a call for each access.
-        generated, scheduler = request._output_token_ids, self._scheduler
-        if (action := self.look(generated, 0)) and self.rules.closing:
-            action = self.look(generated, thinking.room(scheduler, request, self.rules.closing))
-        request.samplerkit_due = self.due
-        scheduler.samplerkit_to_close.discard(request)
-        if action == "close":
-            scheduler.samplerkit_to_close.add(request)
-        elif action == "end" and len(generated) >= request.sampling_params.min_tokens:
-            self.report("ended")
-            return True
-        return False
+        verdict = self._watch.look(request._output_token_ids)
+        if isinstance(verdict, Write):
+            if thinking.room(self._scheduler, request, verdict.tokens) < len(verdict.tokens):
+                self._watch.not_written(verdict)
+                return self.ends(request)
+            self._write = verdict
+            self._scheduler.samplerkit_to_close.add(request)
+        request.samplerkit_due = self._watch.due
+        return isinstance(verdict, End)
 
     def close(self, request: Any, outputs: dict[int, Any]) -> None:
-        try:
-            thinking.close(self._scheduler, request, self, outputs)
-        except Exception:
-            # Closing leans on the scheduler's internals, and an error here would stop the engine.
-            message = "samplerkit cannot close a thought in this release, and ends the request"
-            logging.getLogger("vllm.samplerkit").exception(message)
-            # A thought gets one closing, so the next look ends the request.
-            self.has_closed = True
+        thinking.close(self._scheduler, request, list(self._write.tokens), outputs)
+        self._watch.written(self._write)
 
 
 @cache
 def _extend_check_stop(module: ModuleType) -> None:
     """It runs for each token of each request, so it is left alone until there is a need."""
-    threading.Thread(target=LoopGuard.warm_up, daemon=True).start()
     stock, statuses = module.check_stop, module.RequestStatus
     # The length of output from which a request needs our attention.
     module.Request.samplerkit_due = sys.maxsize

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from samplerkit.engine import LoopGuard
-
 
 def room(scheduler: Any, request: Any, closing: Sequence[int]) -> int:
     """How many tokens can be written into this reply, leaving one for the model."""
@@ -39,8 +37,7 @@ def room(scheduler: Any, request: Any, closing: Sequence[int]) -> int:
     return int(min(left, scheduler.max_model_len - request.num_tokens) - 1)
 
 
-def close(scheduler: Any, request: Any, guard: LoopGuard, outputs: dict[int, Any]) -> None:
-    closing = list(guard.rules.closing)
+def close(scheduler: Any, request: Any, closing: list[int], outputs: dict[int, Any]) -> None:
     configs = (getattr(scheduler, f"{name}_config", None) for name in ("vllm", "aphrodite"))
     vocab_size = next(config for config in configs if config).model_config.get_vocab_size()
     _add_to_output(outputs[request.client_index], request.request_id, closing, vocab_size)
@@ -53,8 +50,6 @@ def close(scheduler: Any, request: Any, guard: LoopGuard, outputs: dict[int, Any
         # So that it sees the end marker. Nothing follows that for the grammar to take.
         manager = scheduler.structured_output_manager
         (getattr(manager, "accept_tokens", None) or manager.should_advance)(request, closing)
-    guard.report("closed the thinking of")
-    guard.closed_at(request.num_output_tokens)
 
 
 def _add_to_output(batch: Any, request_id: str, tokens: list[int], vocab_size: int) -> None:

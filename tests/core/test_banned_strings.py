@@ -171,7 +171,7 @@ def test_the_loop_guard_still_writes_its_banned_message():
 def test_a_worker_gets_the_table_and_not_the_phrases():
     chain = Chain({"banned_strings": ["ab", "a secret"]}, LETTERS)
     data = chain.export()
-    assert "secret" not in data["settings"]
+    assert b"secret" not in data["text"]
     copies = [Chain.restore(data), Chain.restore(data).fork(), pickle.loads(pickle.dumps(chain))]
     assert copies[0].tables["banned_strings"] is copies[1].tables["banned_strings"]
     for row in apply(torch.zeros(3, 8), [[1]] * 3, copies):
@@ -230,10 +230,9 @@ def test_the_manuals_example():
     exec(example, {})
 
 
-def test_without_a_tokenizer_it_warns_and_the_other_steps_run():
-    with pytest.warns(UserWarning, match="banned_strings has no effect without a tokenizer"):
-        chain = Chain({"banned_strings": ["a"], "top_k": 1})
-    assert apply(torch.tensor([[1.0, 0]]), [[]], [chain.fork()]).tolist() == [[1, -math.inf]]
+def test_without_a_tokenizer_it_is_refused():
+    with pytest.raises(SettingsError, match="banned_strings needs a tokenizer"):
+        Chain({"banned_strings": ["a"]})
 
 
 def test_a_list_as_text_is_json_of_any_allowed_size_and_never_lines():

@@ -37,10 +37,9 @@ def test_a_list_that_the_engine_applies_itself_replaces_the_default():
     assert forced.chain.banned_strings == ("ours",)
 
 
-def test_a_server_without_a_tokenizer_says_that_it_has_no_effect():
-    with pytest.warns(UserWarning, match="banned_strings has no effect"):
-        plan = admit(SENT, {}, Capabilities())
-    assert (plan.chain, plan.ignored) == (None, ("banned_strings",))
+def test_a_server_without_a_tokenizer_refuses_them():
+    with pytest.raises(ValueError, match="banned_strings needs a tokenizer"):
+        admit(SENT, {}, Capabilities())
 
 
 @pytest.mark.parametrize("count", [1, 2500])

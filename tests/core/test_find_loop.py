@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samplerkit import find_loop
-from samplerkit.loops import LOOK_EVERY, LoopDetector, warm_up
+from samplerkit.reply.loops import LOOK_EVERY, LoopDetector, warm_up
 from tests.support import loop_definition
 from tests.support.environment import ROOT
 from tests.support.manual import blocks
@@ -167,9 +167,10 @@ def test_a_reply_takes_at_most_32_bytes_a_token():
 
 def test_numba_is_loaded_only_when_needed_and_torch_never():
     code = """if True:
-        import sys, samplerkit.loops
-        assert not samplerkit.loops.LoopDetector([1]).update([2]) and "numba" not in sys.modules
-        samplerkit.loops.warm_up()
+        import sys, samplerkit.reply.loops
+        assert not samplerkit.reply.loops.LoopDetector([1]).update([2])
+        assert "numba" not in sys.modules
+        samplerkit.reply.loops.warm_up()
         assert "numba" in sys.modules and "torch" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", code], check=True)

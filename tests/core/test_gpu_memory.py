@@ -48,7 +48,7 @@ def test_an_unused_server_holds_at_most_32_mib(slots, context):
 def test_full_use_takes_no_more_than_the_engine_saw_at_start(is_profiled):
     chains = every_step(1024)
     for number, chain in enumerate(chains[:40]):
-        chain.tables = chain.tables | {"dry": np.full(1 << 18, number, np.int32)}
+        chain.tables = {"dry": np.full(1 << 18, number, np.int32)}
     with fake_cuda() as device:
         server = Server(device, len(chains))
         with Recorder() as recorder:

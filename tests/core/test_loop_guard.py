@@ -1,4 +1,4 @@
-"""The step `loop_guard`, through `apply` and admission. test_find_loop.py has the verdict."""
+"""The loop guard, through `apply` and admission. test_find_loop.py has the verdict."""
 
 import math
 import pickle
@@ -9,7 +9,17 @@ import torch
 from hypothesis import given, settings
 
 from samplerkit import Chain, Settings, SettingsError, apply
-from samplerkit.engine import NEUTRAL, Capabilities, LoopGuard, Native, Request, Vocabulary, admit
+from samplerkit.engine import (
+    NEUTRAL,
+    Capabilities,
+    End,
+    Native,
+    Request,
+    Vocabulary,
+    Watch,
+    Write,
+    admit,
+)
 from tests.core.fake_cuda import fake_cuda
 from tests.core.strategies import generators
 from tests.support.loop_definition import forced_tokens
@@ -178,7 +188,7 @@ ENGINE = Capabilities(native=Native(after=("top_k",)), own_fields=[*NEUTRAL], ru
 )
 def test_who_gets_a_default_guard(body, facts, is_guarded):
     plan = admit(body, {"loop_guard": True}, ENGINE, Request.of(body, **facts))
-    assert (plan.guard_table() is not None) == is_guarded
+    assert (plan.watch_rules() is not None) == is_guarded
     assert (plan.engine, plan.chain) == ({}, None)
 
 
@@ -192,9 +202,9 @@ def test_where_the_engine_does_not_run_it_the_chain_does_and_sampling_stays_stoc
 
 def test_an_engines_own_markers_come_before_the_tokenizers_and_room_counts():
     engine = Capabilities(runs_guard=True, tokenizer=WORDS, thinking_markers=((14,), (15,)))
-    table = admit(GUARD, {}, engine).guard_table([END])
-    assert LoopGuard(table, [OPEN]).look(LOOP[:32]) == "end"
-    assert [LoopGuard(table, [14]).look(LOOP[:32], room) for room in (4, 3)] == ["close", "end"]
+    rules = admit(GUARD, {}, engine).watch_rules([END])
+    assert isinstance(Watch(rules, [OPEN]).look(LOOP[:32]), End)
+    assert [type(Watch(rules, [14], most).look(LOOP[:32])) for most in (37, 36)] == [Write, End]
 
 
 def test_a_marker_is_found_far_back_and_across_blocks():
@@ -213,7 +223,7 @@ def test_a_closing_with_a_token_that_the_model_lacks_is_refused():
 def test_a_mode_without_the_guard_skips_a_default_and_refuses_a_request():
     engine = Capabilities(runs_guard=True, no_guard="rewinds")
     with pytest.warns(UserWarning, match="loop_guard has no effect"):
-        assert admit({}, GUARD, engine).guard_table() is None
+        assert admit({}, GUARD, engine).watch_rules() is None
     with pytest.raises(SettingsError, match="loop_guard cannot be used with rewinds"):
         admit(GUARD, {}, engine)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from samplerkit.cli.loops import loops
-from samplerkit.loops.logs import BadLine, read_line
+from samplerkit.reply.loops.logs import BadLine, read_line
 from tests.support.environment import MODEL
 
 # 1,000 tokens with a period of 4: the stretch starts after 11, and is 384 long at 395.

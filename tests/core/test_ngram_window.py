@@ -50,10 +50,6 @@ def test_the_earlier_ngram_must_lie_wholly_within_the_range(run, reach, expected
     assert banned(run, PAIRS | {"no_repeat_ngram_range": reach}, [0, 1, 0, 2, 0]) == {*expected}
 
 
-def test_the_ban_does_not_read_the_tokenizer():
-    assert [step.name for step in Chain(OCR, tokenizer=object()).steps] == ["no_repeat_ngram"]
-
-
 def test_an_exempt_token_may_repeat_and_still_counts_in_a_match(run):
     assert banned(run, PAIRS | {"no_repeat_ngram_exempt_ids": [0, 1]}, [0, 1, 0, 2, 0]) == {2}
 

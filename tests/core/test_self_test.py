@@ -44,7 +44,7 @@ def test_sound_kernels_pass_once_for_all_callers(device, caplog):
 def test_each_step_changes_its_row_and_so_would_be_missed(device):
     """Otherwise a kernel that does nothing would pass."""
     requests = self_test.examples()
-    assert len(requests) == sum(step.is_builtin and step.on_logits for step in registry().steps)
+    assert len(requests) == sum(step.is_builtin for step in registry().steps)
     given = torch.from_numpy(self_test._logits(VOCAB)).repeat(len(requests), 1)
     changed = torch.zeros(len(requests), dtype=torch.bool)
     for length in (-1, None):

@@ -13,9 +13,9 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from samplerkit.loops import LOOP_TOKENS
-from samplerkit.loops.replay import Replay, replay
 from samplerkit.printable import printable
+from samplerkit.reply.loops import LOOP_TOKENS
+from samplerkit.reply.loops.replay import Replay, replay
 
 
 def loops(

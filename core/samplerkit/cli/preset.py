@@ -114,13 +114,14 @@ def _print_profile(title: str, profile: "Profile") -> None:
 
 
 def _print_steps(checked: dict[str, Any]) -> None:
+    from samplerkit.reply.settings import active_features
     from samplerkit.settings import from_checked
     from samplerkit.steps import active_steps
 
     settings = from_checked(checked)
     values = settings.model_dump(mode="json")
     rows = []
-    for number, step in enumerate(active_steps(settings), 1):
+    for number, step in enumerate([*active_features(settings), *active_steps(settings)], 1):
         fields = [name for name in step.fields if _is_shown(name, values)]
         rows.append((f"{number}. {step.name}", _assignments(values, fields)))
     changed = settings.model_dump(exclude_defaults=True)

@@ -8,8 +8,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from samplerkit.config.order import Order
+from samplerkit.config.parts import PART_SETTINGS
 from samplerkit.errors import SettingsError, shown, unknown_name
+from samplerkit.reply import settings as reply
 from samplerkit.steps import Setting, Step, values
+from samplerkit.steps.base import Feature
 from samplerkit.steps.registry import Registry, registry
 
 # Checked values by their settings' names: what one source, such as a preset, has to say.
@@ -25,8 +28,9 @@ _OF_THE_CHAIN = {
 
 
 def settings_of(steps: Iterable[Step]) -> dict[str, Setting]:
-    """These steps' settings, and the chain's own."""
-    return {name: it for step in steps for name, it in step.settings.items()} | _OF_THE_CHAIN
+    """These steps' settings, and the reply's and chain's own."""
+    own = {name: it for step in steps for name, it in step.settings.items()}
+    return reply.SETTINGS | own | _OF_THE_CHAIN | PART_SETTINGS
 
 
 def every_setting() -> dict[str, Setting]:
@@ -35,6 +39,12 @@ def every_setting() -> dict[str, Setting]:
 
 def default_values() -> dict[str, Any]:
     return _default_values(registry())
+
+
+def feature_of(name: str) -> Feature | None:
+    """The step, or the feature of a reply, that has this setting."""
+    of_reply = (feature for feature in reply.FEATURES if name in feature.settings)
+    return registry().by_setting.get(name) or next(of_reply, None)
 
 
 def check(name: str, value: Any, sent_as: str | None = None) -> Any:
@@ -56,7 +66,7 @@ def check(name: str, value: Any, sent_as: str | None = None) -> Any:
     label = name if sent_as in (None, name) else f"{sent_as} ({name})"
     joint = ": " if reason[0].isupper() else " "
     error = SettingsError(f"{label}{joint}{reason}; got {shown(first['input'])}")
-    step = known.by_setting.get(name)
+    step = feature_of(name)
     if step is not None and name in step.tuning and first["type"] in values.OUT_OF_RANGE:
         return error
     raise error
@@ -69,7 +79,7 @@ def settle(checked: Layer) -> Layer:
     good = {name: value for name, value in checked.items() if name not in errors}
     whole = SimpleNamespace(**default_values() | good)
     for name, error in errors.items():
-        if known.by_setting[name].uses_tuning(whole):
+        if (feature := feature_of(name)) is None or feature.uses_tuning(whole):
             raise error
     # Each has to be the last step.
     stateful = [step for step in known.steps if step.stateful and step.is_active(whole)]

@@ -17,6 +17,7 @@ _FOREIGN_STEPS = {
     "top_p_top_k": ("top_k", "top_p"),
     "encoder_repetition_penalty": (),
     "infill": (),
+    "loop_guard": (),
     "skew": (),
 }
 

@@ -143,7 +143,9 @@ def merge(*layers: Layer) -> Layer:
     if not merged.pop("do_sample", True) and _is_greedy(merged):
         # Before the temperature, a cut could take the best token. After it, a penalty is too late.
         steps = registry().by_name
-        order = tuple(name for name in merged.get("order", ()) if steps[name].reads_history)
+        order = tuple(
+            name for name in merged.get("order", ()) if name in steps and steps[name].reads_history
+        )
         merged |= {"order": order, "temperature_last": False}
     return settle(merged)
 

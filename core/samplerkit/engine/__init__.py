@@ -8,20 +8,26 @@ from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.native import NEUTRAL, Native
 from samplerkit.engine.plan import Plan
 from samplerkit.engine.request import Request
-from samplerkit.loops.guard import LoopGuard
+from samplerkit.reply.verdicts import GO_ON, End, TakeBack, Write
+from samplerkit.reply.watch import Watch, WatchRules
 from samplerkit.runtime.history import TokenBuffer
 from samplerkit.text.vocabulary import Vocabulary
 from samplerkit.versions import within
 
 __all__ = [
+    "GO_ON",
     "NEUTRAL",
     "Capabilities",
-    "LoopGuard",
+    "End",
     "Native",
     "Plan",
     "Request",
+    "TakeBack",
     "TokenBuffer",
     "Vocabulary",
+    "Watch",
+    "WatchRules",
+    "Write",
     "admit",
     "draw_seed",
     "is_setting",

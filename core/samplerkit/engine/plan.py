@@ -4,15 +4,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from samplerkit.backends.randomness import private_seed
 from samplerkit.engine.capabilities import Capabilities
-from samplerkit.runtime.chain import Chain
+from samplerkit.reply.markers import Markers
+from samplerkit.reply.rules import watch_rules
+from samplerkit.reply.settings import GUARD, THINKING_BUDGET
+from samplerkit.reply.watch import WatchRules
+from samplerkit.runtime.chain import Chain, needed_end_ids
+from samplerkit.runtime.fitting import tokens_of, vocabulary_for
+from samplerkit.runtime.recipe import Recipe
 from samplerkit.settings import Settings
 from samplerkit.steps import active_steps
-from samplerkit.steps.builtin.loop_guard import STEP as GUARD
 from samplerkit.steps.builtin.temperature import is_greedy
 from samplerkit.text.token_set import LARGEST_VOCABULARY
-from samplerkit.text.vocabulary import Tokens, Vocabulary
+from samplerkit.text.vocabulary import Tokens
+
+# A client chooses its own end ids, and a plan may serve many requests.
+_MOST_KEPT = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,16 +32,23 @@ class Plan:
     chain: Settings | None
     # Tokens for the engine to ban.
     bans: tuple[int, ...]
-    # Budgets to set, and the most for those that the engine would choose. See `budget`.
-    budgets: dict[str, int]
+    # Budgets to set or clear, and the most for those that the engine would choose. See `budget`.
+    budgets: dict[str, int | None]
     ceilings: dict[str, int]
     # The named preset, the fields that the policy has overruled, and those without effect.
     preset: str | None
     forced: tuple[str, ...]
     ignored: tuple[str, ...]
+    # The settings for thoughts and tool calls that this model or engine has no use for.
+    idle: tuple[str, ...]
+    markers: Markers
+    has_grammar: bool
     capabilities: Capabilities
-    # By end ids. Each prompt of a request shares their tables.
-    _chains: dict[frozenset[int], Chain] = field(default_factory=dict, init=False, compare=False)
+    # By end ids. Each prompt of a request shares them.
+    _recipes: dict[frozenset[int], Recipe] = field(default_factory=dict, init=False, compare=False)
+    _rules: dict[frozenset[int], WatchRules | None] = field(
+        default_factory=dict, init=False, compare=False
+    )
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -48,37 +62,64 @@ class Plan:
 
     @property
     def is_greedy(self) -> bool:
-        return is_greedy(self.settings)
+        return all(map(is_greedy, self.settings.by_part()))
 
     @property
     def chain_samples(self) -> bool:
-        """Whether the chain is more than the loop guard."""
-        return self.chain is not None and any(step.on_logits for step in active_steps(self.chain))
+        """Whether the chain has any step, and is not there only for the reply as a whole."""
+        return self.chain is not None and any(map(active_steps, self.chain.by_part()))
 
     def fields(self) -> dict[str, Any]:
         """As JSON, for admission elsewhere. There a guard that was turned off must stay off."""
         off = {"loop_guard": False} if "loop_guard" in self.settings.model_fields_set else {}
         return off | self.settings.model_dump(mode="json", exclude_defaults=True)
 
-    def guard_table(self, end_ids: Iterable[int] = ()) -> bytes | None:
-        """For the `LoopGuard` of an engine that `runs_guard`."""
-        engine = self.capabilities
-        size = engine.vocab_size or LARGEST_VOCABULARY
-        if not (engine.runs_guard and self.settings.loop_guard):
+    def watch_rules(self, end_ids: Iterable[int] = ()) -> WatchRules | None:
+        """For the `Watch` of an engine that `runs_guard`. None if there is nothing to watch."""
+        if not self.capabilities.runs_guard:
             return None
-        vocabulary = None if engine.tokenizer is None else Vocabulary.of(engine.tokenizer)
-        tokens = Tokens(vocabulary, tuple(sorted(end_ids)), size, engine.thinking_markers)
-        return GUARD.make_table(self.settings, tokens).tobytes()
+        ends = frozenset(end_ids)
+        try:
+            return self._rules[ends]
+        except KeyError:
+            _make_room(self._rules)
+            rules = self._rules[ends] = self._new_rules(ends)
+            return rules
+
+    def check_closings(self) -> None:
+        """Refuses a message or marker that cannot close a thought, before a stream has begun."""
+        if GUARD.is_active(self.settings) or THINKING_BUDGET.is_active(self.settings):
+            self._new_rules(())
 
     def start(
-        self, prompt_length: int = 0, end_ids: Iterable[int] = (), seed: int | None = None
+        self,
+        prompt_length: int = 0,
+        end_ids: Iterable[int] = (),
+        seed: int | None = None,
+        max_tokens: int | None = None,
     ) -> Chain:
         """A new chain, with `seed` in place of the request's."""
-        ends, engine = frozenset(end_ids), self.capabilities
-        if (first := self._chains.get(ends)) is None:
-            size = engine.vocab_size or LARGEST_VOCABULARY
-            first = Chain(self.chain or Settings(), engine.tokenizer, 0, ends, vocab_size=size)
-            self._chains.clear()
-            self._chains[ends] = first
+        ends = frozenset(end_ids)
+        if (recipe := self._recipes.get(ends)) is None:
+            settings = self.chain or Settings()
+            tokens = self._tokens(needed_end_ids(settings, self.capabilities.tokenizer, ends))
+            _make_room(self._recipes)
+            recipe = Recipe.of(settings, tokens, self.markers, self.has_grammar)
+            self._recipes[ends] = recipe
         seed = self.settings.seed if seed is None else seed
-        return first.fork(prompt_length, private_seed() if seed is None else seed)
+        return Chain.of(recipe, seed, prompt_length, max_tokens)
+
+    def _new_rules(self, end_ids: Iterable[int]) -> WatchRules | None:
+        writes = not self.capabilities.no_writing
+        tokens = self._tokens(end_ids)
+        return watch_rules(self.settings, tokens, self.markers, self.has_grammar, writes)
+
+    def _tokens(self, end_ids: Iterable[int]) -> Tokens:
+        engine = self.capabilities
+        vocabulary = vocabulary_for(self.settings, engine.tokenizer)
+        return tokens_of(vocabulary, self.markers, end_ids, engine.vocab_size or LARGEST_VOCABULARY)
+
+
+def _make_room(kept: dict[Any, Any]) -> None:
+    if len(kept) >= _MOST_KEPT:
+        kept.clear()

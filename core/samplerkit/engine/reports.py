@@ -10,6 +10,7 @@ from urllib.parse import quote
 from samplerkit.config.policy import Policy, Profile
 from samplerkit.engine.plan import Plan
 from samplerkit.errors import shown
+from samplerkit.reply.settings import active_features
 from samplerkit.steps import active_steps
 
 HEADER = b"x-samplerkit"
@@ -56,16 +57,30 @@ def report(plan: Plan) -> None:
         return
     current.plan, (requests, steps) = plan, _counters()
     requests.labels(plan.preset or "").inc()
-    for step in active_steps(plan.settings):
-        steps.labels(plan.preset or "", step.name).inc()
+    for name in step_names(plan):
+        steps.labels(plan.preset or "", name).inc()
+
+
+def step_names(plan: Plan) -> list[str]:
+    """What acts on the reply as a whole, then the answer's steps, then those of other parts."""
+    steps = (step for part in plan.settings.by_part() for step in active_steps(part))
+    active = [*active_features(plan.settings), *steps]
+    return [*dict.fromkeys(it.name for it in active), *plan.settings.part_names()]
 
 
 def header(plan: Plan) -> bytes:
     """Every name in it is ours or the operator's, never a client's."""
+    watching = ["loop_guard"] if plan.settings.loop_guard == "watch" else []
+    bans = (
+        ["rewind" if plan.capabilities.rewinds else "mask"] if plan.settings.banned_strings else []
+    )
     parts: dict[str, Iterable[str]] = {
         "preset": filter(None, [plan.preset]),
-        "steps": (step.name for step in active_steps(plan.settings)),
+        "steps": [name for name in step_names(plan) if name not in watching],
+        "watching": watching,
+        "bans": bans,
         "forced": plan.forced,
+        "idle": plan.idle,
         # Such as "mirostat 1" and "a step in samplers".
         "ignored": (name.removeprefix("a step in ").split()[0] for name in plan.ignored),
     }

@@ -32,6 +32,9 @@ class Request:
     has_grammar: bool = False
     # False on a route that a server's policy does not cover, but for the loop guard.
     takes_defaults: bool = True
+    has_stop_strings: bool = False
+    # The reasoning effort that it asks for, such as "low".
+    effort: str | None = None
     beams: bool = False
     ignores_eos: bool = False
     # Whether part of its prompt came as embeddings.
@@ -60,11 +63,14 @@ class Request:
             for key in reversed(keys)
             if body.get(key) is not None
         }
+        effort = body.get("reasoning_effort") or _part(body.get("reasoning"), "effort")
         return Request(
             model=model if isinstance(model, str) else None,
             budgets=budgets,
             calls_tools=calls_tools,
             has_grammar=has_grammar,
+            has_stop_strings=bool(body.get("stop")),
+            effort=effort if isinstance(effort, str) else None,
             beams=bool(as_switch(body.get("use_beam_search"))),
             ignores_eos=bool(as_switch(body.get("ignore_eos"))),
             **facts,

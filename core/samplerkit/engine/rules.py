@@ -3,10 +3,11 @@
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from samplerkit.config.fields import Layer, check, default_values
+from samplerkit.config.fields import Layer, check, default_values, feature_of
 from samplerkit.config.policy import BUDGETS, Profile
 from samplerkit.config.reading import merge, overlay
 from samplerkit.errors import SettingsError
+from samplerkit.reply.settings import MARKERS, active_features
 from samplerkit.steps.builtin.temperature import is_dynamic
 from samplerkit.steps.registry import registry
 
@@ -70,12 +71,14 @@ def _fixed_by(force: Layer) -> set[str]:
     if not force:
         return fixed
     forced = SimpleNamespace(**default_values() | merge(force))
+    for feature in active_features(forced):
+        fixed |= {*feature.fields, *MARKERS}
     for step in registry().steps:
         if step.name == "temperature" and force.keys() & {*step.switches, "dynatemp_range"}:
             fixed |= {*step.fields, "dynatemp", "dynatemp_range"}
         elif step.is_active(forced):
             fixed |= {*step.fields, *(["ignore_prompt"] if step.reads_history else [])}
-            is_cut = step.on_logits and not (step.reads_history or step.moves_with_temperature)
+            is_cut = not (step.reads_history or step.moves_with_temperature)
             fixed |= {"min_keep"} if is_cut else set()
             # Only one step can be last.
             others = [other for other in registry().steps if other.stateful and step.stateful]
@@ -90,5 +93,5 @@ def _covered(name: str, values: Layer) -> tuple[str, ...]:
     whole = SimpleNamespace(**default_values() | values)
     if name == "temperature" and is_dynamic(whole):
         return _DYNAMIC_BOUNDS
-    step = registry().by_setting.get(name)
+    step = feature_of(name)
     return () if step and name in step.tuning and not step.uses_tuning(whole) else (name,)

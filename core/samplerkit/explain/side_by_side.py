@@ -14,8 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from samplerkit.explain.repeats import SHORTEST_REPEAT, repeated
-from samplerkit.loops import LOOP_TOKENS, find_loop
 from samplerkit.printable import printable
+from samplerkit.reply.loops import LOOP_TOKENS, find_loop
 from samplerkit.settings import Settings
 
 MULTIPLIER = 0.8

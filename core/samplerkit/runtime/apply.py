@@ -11,8 +11,8 @@ from torch import Tensor
 from samplerkit.arrays import Floats, Histories
 from samplerkit.runtime import self_test
 from samplerkit.runtime.batched.chains import run_batch
+from samplerkit.runtime.before_steps import prepare
 from samplerkit.runtime.chain import Chain
-from samplerkit.runtime.forcing import keep_only
 from samplerkit.runtime.precision import as_float32
 
 
@@ -44,15 +44,19 @@ def apply(
     elif shape[0] > 1 and logits.stride(0) == 0:
         raise ValueError("the rows of logits share their memory, so inplace cannot be used")
 
-    for row, chain in enumerate(chains):
-        if chain is not None and chain.may_force and (tokens := chain.forced(histories[row])):
-            keep_only(logits.detach().select(0, row), tokens)
+    if any(chain is not None and chain.acts_before_steps for chain in chains):
+        chains = [
+            prepare(logits.detach().select(0, row), histories[row], chain)
+            if chain is not None and chain.acts_before_steps
+            else chain
+            for row, chain in enumerate(chains)
+        ]
     if on_host and dtype is torch.float32:
         array = logits.numpy(force=logits.requires_grad)
         if array.strides[1] == array.itemsize:
             _row_runner()(array, histories, chains)
             return logits
-    if any(chain is not None and chain.logit_steps for chain in chains):
+    if any(chain is not None and chain.steps for chain in chains):
         with as_float32(logits) as work:
             if on_host:
                 _row_runner()(work.numpy(), histories, chains)

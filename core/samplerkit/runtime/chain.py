@@ -1,13 +1,11 @@
-"""One request's sampler chain."""
+"""One request: its `Recipe`, what tells it from others with that recipe, and its `Progress`."""
 
 from __future__ import annotations
 
-import json
+import copy
 import logging
 import secrets
-import warnings
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,34 +13,35 @@ from numpy.typing import NDArray
 
 from samplerkit.arrays import History, Ids
 from samplerkit.backends.randomness import key_of, private_seed
-from samplerkit.config.fields import every_setting
-from samplerkit.errors import SettingsError, SettingsWarning, StepError
-from samplerkit.runtime.guarding import ForcingGuard
+from samplerkit.errors import SettingsError, StepError
+from samplerkit.reply.markers import Markers, models_markers
+from samplerkit.reply.parts import Part
+from samplerkit.reply.rules import without_markers
+from samplerkit.reply.verdicts import LOOPED, End, Write
+from samplerkit.runtime.fitting import leave_out, markers_of, tokens_of, vocabulary_for
+from samplerkit.runtime.forcing import ForcingWatch
 from samplerkit.runtime.history import HistoryReader
+from samplerkit.runtime.progress import Progress
+from samplerkit.runtime.recipe import Recipe, Sampler
 from samplerkit.runtime.state import StepState
 from samplerkit.settings import Settings
-from samplerkit.steps import Step, ThresholdCut, active_steps
-from samplerkit.steps.registry import registry
-from samplerkit.text.cache import shared_table
 from samplerkit.text.token_set import LARGEST_VOCABULARY
-from samplerkit.text.vocabulary import Tokens, Vocabulary
 
 logger = logging.getLogger("samplerkit")
 
 
 class Chain:
-    """The settings, tables, random key and state of one request.
-
-    `prompt_length` is the number of prompt tokens in the history. `end_ids` are tokens that stop
+    """`prompt_length` is the number of prompt tokens in the history. `end_ids` are tokens that stop
     generation: like special tokens, DRY never penalises them and XTC never masks them.
+    `max_tokens` is the most that the reply can have, which `answer_tokens` needs to know.
     """
 
     # For each position of the prompt, whether it came as an embedding. None if none did.
     embedded: NDArray[np.bool_] | None = None
+    # After a rewind: a length of the history, and then the tokens that are banned there.
+    retry: Ids | None = None
     # Off for an engine that asks `must_end`, and has a better way to end than an end token.
     forces_end = True
-    # Set if another package's step has raised. The chain then only ends its request.
-    error: StepError | None = None
 
     def __init__(
         self,
@@ -52,117 +51,141 @@ class Chain:
         end_ids: Iterable[int] = (),
         *,
         vocab_size: int = LARGEST_VOCABULARY,
+        max_tokens: int | None = None,
     ) -> None:
-        self.settings = Settings.parse(settings)
-        if tokenizer is None and self.settings.banned_strings:
-            warnings.warn("banned_strings has no effect without a tokenizer", SettingsWarning, 2)
-            self.settings = self.settings.model_copy(update={"banned_strings": ()})
-        self.steps = active_steps(self.settings)
-        # Reading a tokenizer takes a moment, which most steps can do without.
-        tabled = [step for step in self.steps if type(step).make_table is not Step.make_table]
-        reads_text = tokenizer is not None and any(step.table_reads_text for step in tabled)
-        vocabulary = Vocabulary.of(tokenizer) if reads_text else None
-        self.end_ids = tuple(sorted(set(map(int, end_ids))))
-        if self.settings.loop_guard is True and not self.end_ids:
-            if (eos := getattr(tokenizer, "eos_token_id", None)) is None:
-                raise SettingsError("loop_guard needs an end token, and none is known")
-            self.end_ids = (eos,)
-        tokens = Tokens(vocabulary, self.end_ids, vocab_size)
-        self.tables: dict[str, Ids] = {}
-        for step in tabled:
-            step.check(self.settings, has_tokenizer=tokenizer is not None)
-            if (table := step.make_table(self.settings, tokens)) is not None:
-                self.tables[step.name] = table
-        seed = self.settings.seed
-        self._start(private_seed() if seed is None else seed, prompt_length)
+        settings = Settings.parse(settings)
+        vocabulary = vocabulary_for(settings, tokenizer)
+        models = Markers() if vocabulary is None else models_markers(vocabulary)
+        markers = markers_of(settings, vocabulary, models)
+        faults = without_markers(settings, markers)
+        if settings.answer_tokens and max_tokens is None:
+            faults.setdefault("answer_tokens", "needs the chain's max_tokens")
+        settings = leave_out(settings, faults, () if settings.parts_optional else faults)
+        if settings.loop_guard is True and settings.loop_finish == "error":
+            raise SettingsError('loop_finish "error" needs a server; ask `looped` instead')
+        ends = needed_end_ids(settings, tokenizer, end_ids)
+        recipe = Recipe.of(settings, tokens_of(vocabulary, markers, ends, vocab_size), markers)
+        self._start(recipe, settings.seed, prompt_length, max_tokens)
 
-    def _start(self, seed: int, prompt_length: int) -> None:
+    @staticmethod
+    def of(
+        recipe: Recipe, seed: int | None, prompt_length: int, max_tokens: int | None = None
+    ) -> Chain:
+        chain = Chain.__new__(Chain)
+        chain._start(recipe, seed, prompt_length, max_tokens)
+        return chain
+
+    def _start(
+        self, recipe: Recipe, seed: int | None, prompt_length: int, max_tokens: int | None
+    ) -> None:
         if prompt_length < 0:
             raise ValueError(f"prompt_length should not be negative; got {prompt_length}")
+        self.recipe, self.prompt_length, self.max_tokens = recipe, int(prompt_length), max_tokens
         # Identifies the request when it returns after preemption.
         self.id = secrets.token_hex(12)
-        self.seed, self.key, self.prompt_length = seed, key_of(seed), int(prompt_length)
-        cuts = (step for step in self.steps if isinstance(step, ThresholdCut))
-        self.thresholds = {cut.name: cut.thresholds(self.settings) for cut in cuts}
-        self.logit_steps = tuple(step for step in self.steps if step.on_logits)
-        table = self.tables.get("loop_guard")
-        self._guard = None if table is None else ForcingGuard(table, self.prompt_length)
-        self.may_force = self._guard is not None or self.error is not None
-        self.stateful = any(step.stateful for step in self.steps)
-        self.reads_history = self.stateful or any(step.reads_history for step in self.steps)
-        self.reader = HistoryReader()
-        self.state = StepState()
+        self.seed = private_seed() if seed is None else seed
+        self.key = key_of(self.seed)
+        self.progress = Progress(self._new_watch())
+        self._use(recipe.samplers[0])
+        self._in_parts: dict[Part, Chain] = {}
+
+    def _use(self, sampler: Sampler) -> None:
+        """As attributes, since steps read them at every token."""
+        self.sampler, self.settings, self.steps = sampler, sampler.settings, sampler.steps
+        self.tables, self.thresholds = sampler.tables, sampler.thresholds
+        self.stateful, self.reads_history = sampler.stateful, sampler.reads_history
         # Its record for a device, with the Triton kernels and without.
         self.records: dict[bool, Ids] = {}
 
+    def _new_watch(self, logs: bool = True) -> ForcingWatch | None:
+        if self.recipe.watch is None:
+            return None
+        lengths = self.prompt_length, self.max_tokens
+        return ForcingWatch(self.recipe.watch, self.end_ids, *lengths, logs)
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        return self.recipe.end_ids
+
+    @property
+    def error(self) -> StepError | None:
+        return self.progress.error
+
+    @property
+    def state(self) -> StepState:
+        return self.progress.state
+
+    @property
+    def reader(self) -> HistoryReader:
+        return self.progress.reader
+
+    @property
+    def acts_before_steps(self) -> bool:
+        progress, has_parts = self.progress, self.recipe.parts is not None
+        return has_parts or bool(progress.watch or progress.error) or self.retry is not None
+
+    def in_part(self, part: Part) -> Chain:
+        """The same request, with the steps of that part. A chain itself has the answer's."""
+        if part is Part.ANSWER or len(self.recipe.samplers) == 1:
+            return self
+        if part not in self._in_parts:
+            self._in_parts[part] = copy.copy(self)
+            self._in_parts[part]._use(self.recipe.samplers[part])
+        return self._in_parts[part]
+
     def __getstate__(self) -> dict[str, Any]:
-        """Steps go by name, since a copy must run the registered ones."""
-        return vars(self) | {
-            "steps": [it.name for it in self.steps],
-            "logit_steps": (),
-            "records": {},
-        }
+        return vars(self) | {"steps": ()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        steps = tuple(registry().by_name[name] for name in state["steps"])
-        vars(self).update(state, steps=steps, logit_steps=tuple(s for s in steps if s.on_logits))
+        vars(self).update(state)
+        self._use(self.sampler)
 
     def fork(self, prompt_length: int | None = None, seed: int | None = None) -> Chain:
-        """A chain for another request, with the same settings and tables; and key, by default."""
-        chain = Chain.__new__(Chain)
-        chain.settings, chain.tables, chain.end_ids = self.settings, self.tables, self.end_ids
-        chain.steps = active_steps(self.settings)
+        """A chain for another request with the same recipe; and key, by default."""
         length = self.prompt_length if prompt_length is None else prompt_length
-        chain._start(self.seed if seed is None else seed, length)
-        return chain
+        return Chain.of(self.recipe, self.seed if seed is None else seed, length, self.max_tokens)
 
     def fail(self, what: str, cause: Exception) -> None:
-        self.error = StepError(f"{what} failed: {type(cause).__name__}: {cause}")
+        self.progress.error = StepError(f"{what} failed: {type(cause).__name__}: {cause}")
         logger.error("samplerkit ends a request, because %s", self.error, exc_info=cause)
-        self.steps = self.logit_steps = ()
-        self.records, self.may_force = {}, True
+        self.recipe = Recipe((Sampler(Settings(), {}),), self.end_ids)
+        self._use(self.recipe.samplers[0])
 
     def forced(self, history: History | None) -> tuple[int, ...] | None:
         """The tokens of which the next must be one, if the model is not free to choose."""
-        if self.error is not None:
+        progress = self.progress
+        if progress.error is not None:
             return self.end_ids
-        tokens = None if self._guard is None or history is None else self._guard.forced(history)
-        return tokens if self.forces_end or not self._is_end(tokens) else None
+        if progress.watch is None or history is None:
+            return None
+        verdict = progress.watch.verdict(history)
+        if isinstance(verdict, Write):
+            return verdict.tokens[:1]
+        return self.end_ids if isinstance(verdict, End) and self.forces_end else None
 
-    def must_end(self, history: History) -> bool:
-        """Whether the loop guard ends the reply here. For an engine that has `forces_end` off."""
-        return self._guard is not None and self._is_end(self._guard.forced(history))
-
-    def _is_end(self, tokens: tuple[int, ...] | None) -> bool:
-        return self._guard is not None and tokens == self._guard.rules.end_ids
+    def must_end(self, history: History) -> End | None:
+        """Whether a watcher ends the reply here. For an engine that has `forces_end` off."""
+        verdict = self.progress.watch and self.progress.watch.verdict(history)
+        return verdict if isinstance(verdict, End) else None
 
     def looped(self, history: History) -> bool:
         """Whether the loop guard ended a reply. `history` is the prompt and all of that reply."""
-        if self._guard is None:
+        if (watch := self._new_watch(logs=False)) is None:
             return False
         ids = HistoryReader().read(history)
         ends = np.flatnonzero(np.isin(ids[self.prompt_length :], self.end_ids))
-        ids = ids[: self.prompt_length + ends[0]] if len(ends) else ids
-        guard = ForcingGuard(self.tables["loop_guard"], self.prompt_length, quiet=True)
-        return self._is_end(guard.forced(ids))
+        verdict = watch.verdict(ids[: self.prompt_length + ends[0]] if len(ends) else ids)
+        return isinstance(verdict, End) and verdict.cause == LOOPED
 
     def export(self) -> dict[str, Any]:
         """Plain data from which a process without the tokenizer can `restore` a fresh chain."""
-        in_tables = {name for name, setting in every_setting().items() if setting.in_table}
-        # A switch that is in its table has only to turn its step on, as the example's value does.
-        switches = {
-            name: step.example[name] for step in self.steps for name in in_tables & {*step.switches}
-        }
-        settings = self.settings.model_copy(update=switches) if switches else self.settings
-        unsent = in_tables - switches.keys()
-        return {
+        return self.recipe.parcel | {
             "id": self.id,
-            "settings": settings.model_dump_json(exclude=unsent, exclude_defaults=True),
-            "tables": {name: table.tobytes() for name, table in self.tables.items()},
             "seed": str(self.seed),
             "prompt_length": self.prompt_length,
-            "end_ids": [token for token in self.end_ids if 0 <= token < LARGEST_VOCABULARY],
-            "embedded": (b"" if self.embedded is None else self.embedded.tobytes()),
+            "max_tokens": self.max_tokens,
+            "embedded": b"" if self.embedded is None else self.embedded.tobytes(),
+            "retry": [] if self.retry is None else self.retry.tolist(),
         }
 
     @staticmethod
@@ -170,28 +193,26 @@ class Chain:
         """Each `copy` of a request, as for n > 1, has the next seed. This runs inside an engine's
         step, so where a step is missing or raises, the chain fails and nothing is raised.
         """
-        chain = Chain.__new__(Chain)
-        chain.tables = {name: shared_table(table) for name, table in data["tables"].items()}
-        chain.end_ids = tuple(data["end_ids"])
+        request = int(data["seed"]) + copy, data["prompt_length"], data["max_tokens"]
+        try:
+            chain = Chain.of(Recipe.restore(data), *request)
+        except Exception as error:
+            chain = Chain.of(Recipe((Sampler(Settings(), {}),), Recipe.end_ids_in(data)), *request)
+            chain.fail("setting up its steps in a worker", error)
+        chain.id = f"{data['id']}/{copy}"
         if data["embedded"]:
             chain.embedded = np.frombuffer(data["embedded"], bool).copy()
-        seed = int(data["seed"]) + copy
-        try:
-            chain.settings, chain.steps = _shared_settings(data["settings"])
-            chain._start(seed, data["prompt_length"])
-        except Exception as error:
-            chain.settings = Settings()
-            chain.fail("setting up its steps in a worker", error)
-            chain._start(seed, data["prompt_length"])
-        chain.id = Chain.id_of(data, copy)
+        if data["retry"]:
+            chain.retry = np.array(data["retry"], np.int32)
         return chain
 
-    @staticmethod
-    def id_of(data: Mapping[str, Any], copy: int = 0) -> str:
-        return f"{data['id']}/{copy}"
 
-
-@lru_cache(maxsize=128)
-def _shared_settings(text: str) -> tuple[Settings, tuple[Step, ...]]:
-    settings = Settings(**json.loads(text))
-    return settings, active_steps(settings)
+def needed_end_ids(settings: Settings, tokenizer: Any, end_ids: Iterable[int]) -> list[int]:
+    """The guard and `ensure_answer` cannot work without one, and so take the tokenizer's."""
+    ends = list(end_ids)
+    for name in ("loop_guard", "ensure_answer"):
+        if getattr(settings, name) is True and not ends:
+            if (eos := getattr(tokenizer, "eos_token_id", None)) is None:
+                raise SettingsError(f"{name} needs an end token, and none is known")
+            ends = [eos]
+    return ends

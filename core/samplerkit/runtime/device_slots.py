@@ -84,11 +84,11 @@ class DeviceSlots(Slots[Tensor]):
 
     def assign(self, slot: int, chain: Chain | None) -> None:
         if chain is not None:
-            if chain.settings.loop_guard:
-                raise ValueError("the loop guard needs histories on the host: set runs_guard")
+            if chain.recipe.watch is not None:
+                raise ValueError("the watchers need histories on the host: set runs_guard")
             if chain.embedded is not None:
                 embedded = token_set(np.flatnonzero(chain.embedded))
-                chain.tables = chain.tables | {EMBEDDED_TABLE: embedded}
+                chain.tables = {**chain.tables, EMBEDDED_TABLE: embedded}
             self._reserve = None
             self._expected_lengths[slot] = chain.prompt_length
         if chain is not None or self.chains[slot] is not None:

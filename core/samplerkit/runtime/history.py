@@ -31,6 +31,10 @@ class TokenBuffer:
         self._ids[start:end] = ids
         return self._ids[:end]
 
+    def is_all_in(self, history: Ids) -> bool:
+        """Whether `history` starts with all of these ids."""
+        return np.array_equal(self._ids[: self.length], history[: self.length])
+
     def is_start_of(self, tokens: list[int]) -> bool:
         """Compares both ends only, so that the cost does not grow with the history."""
         head = slice(0, min(_COMPARED_TOKENS, self.length))

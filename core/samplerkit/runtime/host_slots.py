@@ -40,4 +40,4 @@ class HostSlots(Slots[StepState]):
 
     def _load_state(self, slot: int, chain: Chain, state: StepState | None) -> None:
         if state is not None:
-            chain.state = state
+            chain.progress.state = state

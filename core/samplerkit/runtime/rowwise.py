@@ -16,7 +16,7 @@ from samplerkit.steps import Step
 def run_rows(logits: Floats, histories: Histories, chains: Sequence[Chain | None]) -> None:
     for index, chain in enumerate(chains):
         if chain is not None and (history := histories[index]) is not None:
-            run_row(logits[index], history, chain, chain.logit_steps)
+            run_row(logits[index], history, chain, chain.steps)
 
 
 def run_row(logits: Floats, history: History, chain: Chain, steps: Iterable[Step]) -> None:

@@ -36,7 +36,7 @@ _CHAINS: list[dict[str, Any]] = [
 
 def examples() -> list[dict[str, Any]]:
     """Settings for each built-in step that works on the logits."""
-    return [{**step.example} for step in registry().steps if step.is_builtin and step.on_logits]
+    return [{**step.example} for step in registry().steps if step.is_builtin]
 
 
 def chain_of(settings: dict[str, Any]) -> Chain:

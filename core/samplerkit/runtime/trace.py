@@ -16,7 +16,7 @@ def trace(logits: Tensor, history: History, chain: Chain) -> list[tuple[str, Ten
     """Each step's name, and the row of logits after it."""
     values, snapshots = logits.detach().to("cpu", torch.float32).numpy().copy(), []
     for step in chain.steps:
-        run_row(values, history, chain, [step] if step.on_logits else [])
+        run_row(values, history, chain, [step])
         snapshots.append((step.name, torch.from_numpy(values.copy())))
     if chain.error is not None:
         raise chain.error

@@ -38,15 +38,34 @@ class Setting:
     in_table: bool = False
 
 
-class Step(ABC):
-    """One sampler. An instance serves every request, so it holds nothing of any."""
+class Feature:
+    """Something that settings turn on: a step, or one of the features in `reply/settings.py`."""
 
     name: ClassVar[str]
-    # Its place in the default order: lower runs first.
-    place: ClassVar[float]
     # The settings that turn it on by leaving their defaults, and those that matter only then.
     switches: ClassVar[Mapping[str, Setting]]
     tuning: ClassVar[Mapping[str, Setting]] = {}
+
+    def is_active(self, settings: Any) -> bool:
+        return any(getattr(settings, name) != it.default for name, it in self.switches.items())
+
+    def uses_tuning(self, settings: Any) -> bool:
+        return self.is_active(settings)
+
+    @cached_property
+    def settings(self) -> dict[str, Setting]:
+        return {**self.switches, **self.tuning}
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(self.settings)
+
+
+class Step(Feature, ABC):
+    """One sampler. An instance serves every request, so it holds nothing of any."""
+
+    # Its place in the default order: lower runs first.
+    place: ClassVar[float]
     # Settings with which it plainly acts. Warm-up, `check` and `samplerkit.testing` use them.
     example: ClassVar[Mapping[str, Any]]
     # What other programs call it in an order.
@@ -55,12 +74,8 @@ class Step(ABC):
     reads_history: ClassVar[bool] = False
     uses_randomness: ClassVar[bool] = False
     stateful: ClassVar[bool] = False
-    # False for the loop guard, which comes before all others and takes no part in a batch.
-    on_logits: ClassVar[bool] = True
     # False for a step that leaves every live token live.
     may_mask: ClassVar[bool] = True
-    # False if `make_table` needs no vocabulary, so that no tokenizer is read for it.
-    table_reads_text: ClassVar[bool] = True
     # Whether it runs before the others, wherever an `order` has it.
     runs_first: ClassVar[bool] = False
     # Whether `temperature_last` moves it to the end.
@@ -70,30 +85,16 @@ class Step(ABC):
     def apply(self, rows: Rows) -> Tensor:
         """The new logits, in plain torch on any device, without waiting for that device."""
 
-    def is_active(self, settings: Any) -> bool:
-        return any(getattr(settings, name) != it.default for name, it in self.switches.items())
-
-    def uses_tuning(self, settings: Any) -> bool:
-        return self.is_active(settings)
-
     def is_extended(self, settings: Any) -> bool:
         """Whether it is asked for in a form that engines' own versions of it lack."""
         return bool(settings.min_keep > 1)
 
-    def check(self, settings: Any, has_tokenizer: bool) -> None:  # noqa: B027
+    def check(self, settings: Any, has_tokenizer: bool) -> None:
         """Raise `SettingsError` for settings that cannot work."""
 
     def make_table(self, settings: Any, tokens: Tokens) -> Ids | None:
         """What it needs to know of the tokens, as int32 words that any kernel can read."""
         return None
-
-    @cached_property
-    def settings(self) -> dict[str, Setting]:
-        return {**self.switches, **self.tuning}
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return tuple(self.settings)
 
     @cached_property
     def parameters(self) -> dict[str, type]:

@@ -31,7 +31,7 @@ def registry() -> Registry:
 def active_steps(settings: Any) -> tuple[Step, ...]:
     """The steps that are on, in running order."""
 
-    def rank(step: Step) -> tuple[bool, bool, bool, float]:
+    def rank(step: Step) -> tuple[bool, bool, float]:
         delayed = settings.temperature_last and step.moves_with_temperature
         if step.runs_first:
             named = -2
@@ -39,7 +39,7 @@ def active_steps(settings: Any) -> tuple[Step, ...]:
             named = settings.order.index(step.name)
         else:
             named = -1 if step.reads_history and settings.order else len(settings.order)
-        return step.on_logits, step.stateful, delayed, named
+        return step.stateful, delayed, named
 
     return tuple(sorted((step for step in registry().steps if step.is_active(settings)), key=rank))
 

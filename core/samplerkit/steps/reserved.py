@@ -21,6 +21,9 @@ UNRELATED = frozenset(_UNRELATED.split())
 _THE_CHAINS = """
     order sampler_priority samplers temperature_last min_keep ignore_prompt seed do_sample
     dynatemp dynamic_temperature dynatemp_range parse load copy dict json schema validate
+    loop_guard loop_tokens loop_data_tokens loop_message loop_finish loop_log_text thinking_start
+    thinking_end tool_call_start tool_call_end thinking_token_budget answer_tokens thinking_message
+    ensure_answer parts_optional in_thought in_tool_call post_thinking by_part part_names
     stage table prompt_length key_low key_high
 """
 RESERVED = UNRELATED | frozenset(_THE_CHAINS.split())

@@ -120,12 +120,12 @@ class Tokens(NamedTuple):
     vocabulary: Vocabulary | None
     end_ids: tuple[int, ...]
     vocab_size: int = LARGEST_VOCABULARY
-    # What the engine takes to open and to close a thinking block.
-    thinking_markers: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    # The tokens that mark a thought or a tool call by themselves. No step acts against them.
+    marker_ids: tuple[int, ...] = ()
 
     def special_ids(self) -> tuple[int, ...]:
         flagged = () if self.vocabulary is None else self.vocabulary.special_ids.tolist()
-        return (*flagged, *self.end_ids)
+        return (*flagged, *self.end_ids, *self.marker_ids)
 
 
 def _code_points(text: str) -> Ids:

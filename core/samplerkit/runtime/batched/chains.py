@@ -128,7 +128,7 @@ def make_batch(
             members[row].start = start
     running = [chain if row in members else None for row, chain in enumerate(chains)]
     # A list of banned strings has a table of a megabyte, which the host's kernel reads in place.
-    steps = {step for member in members.values() for step in member.chain.logit_steps}
+    steps = {step for member in members.values() for step in member.chain.steps}
     on_host = [step.name for step in steps if fuse and tokens is None and _host_finder(step)]
     return _batch_of(logits, Table(running, device, fuse, on_host=on_host), members, tokens)
 
@@ -150,8 +150,8 @@ def _batch_of(
     lines: Counter[int] = Counter()
     for row, member in members.items():
         words[1, row], places[row, START] = member.length - 1, member.start
-        if member.chain.stateful and member.chain.logit_steps:
-            stage = table.stage_of(member.chain.logit_steps[-1], row)
+        if member.chain.stateful and member.chain.steps:
+            stage = table.stage_of(member.chain.steps[-1], row)
             places[row, MEMORY] = lines[stage] * line_width
             lines[stage] += 1
     moved = upload(words, logits.device)

@@ -57,11 +57,11 @@ class RecordFormat:
         words, settings = self.idle.copy(), chain.settings
         floats = words.view(np.float32)
         common = (settings.min_keep, settings.ignore_prompt, chain.prompt_length, *chain.key)
-        sequence = [self.block_starts[step] for step in chain.logit_steps]
+        sequence = [self.block_starts[step] for step in chain.steps]
         words[: len(common)] = common
         words[layout.SEQUENCE : layout.SEQUENCE + len(sequence)] = sequence
         passes, previous = 0, -1
-        turns = zip(chain.logit_steps, sequence, self._branches(chain), strict=True)
+        turns = zip(chain.steps, sequence, self._branches(chain), strict=True)
         for step, start, (branch, shares_stage) in turns:
             number = self._numbers[step] if branch is None else self._fused_number
             passes, previous = passes + (number <= previous and not shares_stage), number
@@ -79,10 +79,10 @@ class RecordFormat:
 
     def _branches(self, chain: Chain) -> Iterable[tuple[int | None, bool]]:
         if not self.fuse:
-            return [(None, False)] * len(chain.logit_steps)
+            return [(None, False)] * len(chain.steps)
         from samplerkit.runtime.batched.fused_steps import assign_branches
 
-        return assign_branches(chain.logit_steps, chain.settings)
+        return assign_branches(chain.steps, chain.settings)
 
     def _columns(self, step: Step) -> layout.Columns:
         start = self.block_starts[step]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator
 
 from samplerkit.arrays import Ids
+from samplerkit.errors import SettingsError
 from samplerkit.steps.base import HistoryStep, Setting
 from samplerkit.steps.values import items
 from samplerkit.text.phrases import phrase_table
@@ -48,11 +49,7 @@ Phrases = Annotated[tuple[str, ...], BeforeValidator(_phrases)]
 
 
 class BannedStrings(HistoryStep):
-    """Its table is that of `text/phrases.py`.
-
-    Without a tokenizer it is left out with a warning, since stored presets that have a list must
-    keep working there.
-    """
+    """Its table is that of `text/phrases.py`."""
 
     name = "banned_strings"
     place = 5
@@ -60,9 +57,15 @@ class BannedStrings(HistoryStep):
     example = {"banned_strings": ("e", "ab")}
     runs_first = True
 
+    def check(self, settings: Any, has_tokenizer: bool) -> None:
+        if not has_tokenizer:
+            raise SettingsError("banned_strings needs a tokenizer")
+
     def make_table(self, settings: Any, tokens: Tokens) -> Ids:
         assert tokens.vocabulary is not None
-        return phrase_table(tokens.vocabulary, settings.banned_strings, tokens.end_ids)
+        return phrase_table(
+            tokens.vocabulary, settings.banned_strings, tokens.end_ids + tokens.marker_ids
+        )
 
     def apply(self, rows: Rows) -> Tensor:
         from samplerkit.backends.plain.phrases import completing_tokens

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class NoRepeatNgram(HistoryStep):
-    """Its table is the set of exempt tokens."""
+    """Its table is the set of exempt tokens, which has the markers too."""
 
     name = "no_repeat_ngram"
     place = 30
@@ -29,13 +29,12 @@ class NoRepeatNgram(HistoryStep):
         "no_repeat_ngram_ignore_prompt": Setting(False),
     }
     example = {"no_repeat_ngram_size": 3}
-    table_reads_text = False
 
     def is_extended(self, settings: Any) -> bool:
         return any(getattr(settings, name) for name in (*self.tuning, "ignore_prompt"))
 
     def make_table(self, settings: Any, tokens: Tokens) -> Ids:
-        return _exempt(settings.no_repeat_ngram_exempt_ids, tokens.vocab_size)
+        return _exempt(settings.no_repeat_ngram_exempt_ids + tokens.marker_ids, tokens.vocab_size)
 
     def apply(self, rows: Rows) -> Tensor:
         from samplerkit.backends.plain.repeats import match_lengths

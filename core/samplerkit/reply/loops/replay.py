@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from typing import Any
 
-from samplerkit.loops.detector import find_loop
-from samplerkit.loops.logs import REASONING, BadLine, Reply, read_line
+from samplerkit.reply.loops.detector import find_loop
+from samplerkit.reply.loops.logs import REASONING, BadLine, Reply, read_line
 
 _EXCERPT_TOKENS = 24
 

@@ -7,4 +7,4 @@ from types import ModuleType
 
 @cache
 def kernels() -> ModuleType:
-    return import_module("samplerkit.loops.kernels")
+    return import_module("samplerkit.reply.loops.kernels")

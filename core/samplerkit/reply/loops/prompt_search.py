@@ -1,7 +1,7 @@
 """Whether a stretch of a reply is a copy from its prompt."""
 
-from samplerkit.loops.compiled import kernels
-from samplerkit.loops.ids import Tokens, packed
+from samplerkit.reply.loops.compiled import kernels
+from samplerkit.reply.loops.ids import Tokens, packed
 
 # The prompt is converted this many tokens at a time, and no copy of it is kept.
 _BLOCK = 2048

@@ -8,9 +8,9 @@ stand as a whole in the prompt.
 
 import numpy as np
 
-from samplerkit.loops.compiled import kernels
-from samplerkit.loops.ids import Tokens, packed
-from samplerkit.loops.prompt_search import PromptSearch
+from samplerkit.reply.loops.compiled import kernels
+from samplerkit.reply.loops.ids import Tokens, packed
+from samplerkit.reply.loops.prompt_search import PromptSearch
 
 LOOP_TOKENS = 384
 LOOK_EVERY = 32

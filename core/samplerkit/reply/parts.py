@@ -1,0 +1,141 @@
+"""Which part a reply is in: its thought, its answer or a tool call.
+
+The markers are compiled into an automaton (`automaton.py`), as one int32 array that any kernel
+can read. The part in which a token is drawn is that of the state after all tokens before it.
+
+The header has these words. Those in the plural are where a part of the array starts.
+
+    TOKEN_COUNT  ids from here up, and negative ones, have the class TEXT
+    CLASS_COUNT  tokens that move every state alike share a class
+    CLASSES      the class of each token
+    TURN_FLAGS   for each class, 1 if its tokens begin a turn of the prompt
+    MOVES        at [state * CLASS_COUNT + class]: twice the next state, plus 1 if the token
+                 carries on a marker of several tokens that had begun
+    STATES       for each state, STATE_WIDTH words
+
+A history is read from state 0, or from there at any token of the prompt that begins a turn. At
+the prompt's end, the state becomes its AFTER_PROMPT.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from samplerkit.arrays import Ids
+
+TOKEN_COUNT, CLASS_COUNT, CLASSES, TURN_FLAGS, MOVES, STATES, HEADER_WIDTH = range(7)
+# IN_MARKER: 1 if a marker of several tokens may have begun. MAY_THINK: 0 if no thought can follow.
+# END_TOKEN: in a thought, the token that brings its end marker one token nearer; else -1.
+PART, AFTER_PROMPT, IN_MARKER, MAY_THINK, END_TOKEN, STATE_WIDTH = range(6)
+TEXT = 0
+
+
+class Part(IntEnum):
+    ANSWER = 0
+    THOUGHT = 1
+    TOOL_CALL = 2
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+def last_turn(table: Any, prompt: Any) -> int:
+    """Where the prompt's last turn starts. numba compiles this too."""
+    count, classes, flags = table[TOKEN_COUNT], table[CLASSES], table[TURN_FLAGS]
+    for at in range(len(prompt) - 1, 0, -1):
+        if 0 <= prompt[at] < count and table[flags + table[classes + prompt[at]]]:
+            return at
+    return 0
+
+
+def read_part(table: Any, state: int, tokens: Any, start: int, end: int) -> tuple[int, int]:
+    """Reads until the part changes, or to `end`. Returns the position and the state then.
+
+    numba compiles this too.
+    """
+    count, classes, width = table[TOKEN_COUNT], table[CLASSES], table[CLASS_COUNT]
+    moves, parts = table[MOVES], table[STATES] + PART
+    for at in range(start, end):
+        token = tokens[at]
+        kind = table[classes + token] if 0 <= token < count else TEXT
+        following = table[moves + state * width + kind] >> 1
+        if following != state:
+            if table[parts + following * STATE_WIDTH] != table[parts + state * STATE_WIDTH]:
+                return at + 1, following
+            state = following
+    return end, state
+
+
+class Loops(NamedTuple):
+    """The two functions above: as they are, for lists, or compiled, for arrays."""
+
+    view: Callable[[Any], Any] = memoryview
+    last_turn: Callable[[Any, Any], int] = last_turn
+    read_part: Callable[[Any, int, Any, int, int], tuple[int, int]] = read_part
+
+
+_IN_PYTHON = Loops()
+
+
+class PartReader:
+    """Follows one reply, which may only grow. Positions count generated tokens."""
+
+    def __init__(self, table: Ids, prompt: Any, loops: Loops = _IN_PYTHON) -> None:
+        self._table, self._read_part = loops.view(table), loops.read_part
+        self.state, at = 0, loops.last_turn(self._table, prompt)
+        while at < len(prompt):
+            at, self.state = self._read_part(self._table, self.state, prompt, at, len(prompt))
+        self.state = self._word(AFTER_PROMPT)
+        self.position = 0
+        # Where each stretch of one part starts, that part, and the tokens of thought before it.
+        self._starts, self._parts, self._thought_before = [0], [Part(self._word(PART))], [0]
+
+    def read(self, tokens: Any, end: int) -> Part:
+        """The part after `end` tokens of the reply."""
+        while self.position < end:
+            self.position, self.state = self._read_part(
+                self._table, self.state, tokens, self.position, end
+            )
+            if (part := self._word(PART)) != self._parts[-1]:
+                self._thought_before.append(self.thought_tokens)
+                self._starts.append(self.position)
+                self._parts.append(Part(part))
+        return self._parts[-1 if end == self.position else self._stretch_at(end)]
+
+    def span_at(self, position: int) -> tuple[int, int]:
+        """The first and the end position of the part there, as far as it has been read."""
+        number = self._stretch_at(position)
+        return self._starts[number], [*self._starts[number + 1 : number + 2], self.position][0]
+
+    @property
+    def thought_tokens(self) -> int:
+        """In all of the reply's thoughts."""
+        is_thinking = self._parts[-1] is Part.THOUGHT
+        return self._thought_before[-1] + (self.position - self._starts[-1] if is_thinking else 0)
+
+    @property
+    def is_in_marker(self) -> bool:
+        return bool(self._word(IN_MARKER))
+
+    @property
+    def may_think(self) -> bool:
+        return bool(self._word(MAY_THINK))
+
+    @property
+    def end_token(self) -> int:
+        return self._word(END_TOKEN)
+
+    def _stretch_at(self, position: int) -> int:
+        return bisect_right(self._starts, position) - 1
+
+    def _word(self, word: int) -> int:
+        return int(self._table[self._table[STATES] + self.state * STATE_WIDTH + word])
+
+
+def move(table: Any, state: int, token: int) -> tuple[int, bool]:
+    """The state after the token, and whether it carries on a marker that had begun."""
+    kind = table[table[CLASSES] + token] if 0 <= token < table[TOKEN_COUNT] else TEXT
+    word = table[table[MOVES] + state * table[CLASS_COUNT] + kind]
+    return word >> 1, bool(word & 1)
