@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from samplerkit.config.fields import check
 from samplerkit.config.presets.draft import Draft
 from samplerkit.errors import SettingsError
-from samplerkit.steps.builtin.banned_strings import LONGEST_PHRASE
+from samplerkit.steps.phrase_lists import LONGEST_PHRASE
 
 _IDS = TypeAdapter(list[Annotated[int, Field(ge=0, lt=2**31)]])
 _SWITCH = TypeAdapter(bool)
