@@ -11,18 +11,16 @@ from pydantic import BaseModel, ConfigDict, create_model
 
 from samplerkit.config.fields import (
     Layer,
-    check,
     default_values,
     every_setting,
     settings_of,
-    settle,
 )
+from samplerkit.config.names import unknown_field
 from samplerkit.config.parts import PART_SETTINGS, part_settings
 from samplerkit.config.presets import read_preset
-from samplerkit.config.reading import merge, read, unknown_field
+from samplerkit.config.reading import Reading, read
 from samplerkit.errors import SettingsError
 from samplerkit.reply.parts import Part
-from samplerkit.reply.settings import NEED_A_CALL, NEED_A_THOUGHT
 from samplerkit.steps import Step, builtin
 from samplerkit.steps.registry import Registry, registry
 from samplerkit.steps.values import annotation_of
@@ -62,8 +60,10 @@ class Settings(_BuiltinFields):
         return settings
 
     def __init__(self, /, **fields: Any) -> None:
-        checked = {name: check(name, value) for name, value in fields.items()}
-        super().__init__(**settle(checked))
+        reading = Reading()
+        for name, value in fields.items():
+            reading.add(name, value)
+        super().__init__(**reading.merged())
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any] | Settings) -> Settings:
@@ -74,7 +74,7 @@ class Settings(_BuiltinFields):
         if reading.unknown:
             raise unknown_field(reading.unknown[0], every_setting())
         reading.warn()
-        return from_checked(merge(reading.layer))
+        return from_checked(reading.merged())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Settings:
@@ -82,11 +82,7 @@ class Settings(_BuiltinFields):
         preset = read_preset(path)
         preset.warn()
         preset.warn_of_server_parts()
-        values = preset.values
-        # A preset has to serve any model, whether or not that thinks or calls tools.
-        if values.keys() & {*NEED_A_THOUGHT, *NEED_A_CALL}:
-            values = {"parts_optional": True} | values
-        return from_checked(values)
+        return from_checked(preset.values)
 
     def part_names(self) -> list[str]:
         """Those of `in_thought`, `in_tool_call` and `post_thinking` that hold anything."""
@@ -119,7 +115,7 @@ class Settings(_BuiltinFields):
 
 
 def from_checked(values: Layer) -> Settings:
-    """For what `merge` or `settle` has returned."""
+    """For what `merge` has returned."""
     settings = Settings.__new__(Settings)
     settings._fill(values)
     return settings

@@ -17,6 +17,7 @@ from samplerkit.engine import (
     Request,
     Vocabulary,
     admit,
+    live_policy,
     load_policy,
     reports,
     server,
@@ -249,7 +250,7 @@ def test_the_example_is_sound_and_is_logged_in_one_line(caplog):
 def test_a_changed_file_is_read_again_and_a_bad_edit_leaves_the_last_good_policy(
     tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(server, "RELOAD_AFTER", 0)
+    monkeypatch.setattr(live_policy, "RELOAD_AFTER", 0)
     (path := tmp_path / "policy.json").write_text('{"force": {"top_k": 1}}')
     running = Server(path, lambda: ENGINE, LOG)
 

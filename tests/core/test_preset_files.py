@@ -6,7 +6,7 @@ import pytest
 
 from samplerkit import Settings, SettingsError
 from samplerkit.config.policy_file import load_policy
-from samplerkit.config.presets import SHIPPED, read_file, read_preset
+from samplerkit.config.presets import SHIPPED, read_preset
 from samplerkit.errors import SettingsWarning, shown
 from tests.support.manual import blocks
 
@@ -127,7 +127,7 @@ def test_a_stored_file_opens_without_banned_strings_that_cannot_be_used(tmp_path
 )
 def test_a_costly_file_is_refused_before_it_is_built(tmp_path, name, text, cause):
     with pytest.raises(SettingsError, match=f"{name}: .*{cause}") as caught:
-        read_file(write(tmp_path, {name: text}))
+        read_preset(write(tmp_path, {name: text}))
     assert len(str(caught.value)) < 1000
 
 

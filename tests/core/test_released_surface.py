@@ -7,7 +7,7 @@ import pickle
 import pydantic
 import pytest
 
-from samplerkit import Settings, serving, steps
+from samplerkit import Settings, steps
 from tests.release.surface import STORED, surface
 from tests.support.environment import CASES
 
@@ -50,12 +50,6 @@ def test_a_stored_pickle_opens_whole():
 
 def test_a_seed_gives_the_tokens_that_it_did(now):
     assert now["seeded"] == RELEASED["seeded"]
-
-
-def test_the_names_that_inner_modules_exported():
-    settings = serving.resolve(serving.load_defaults("no-loops"), serving.pick({"temp": 2}))
-    assert [step.name for step in steps.active_steps(settings)] == ["dry", "temperature"]
-    assert tuple(step.name for step in steps.STEPS) == steps.STEP_NAMES
 
 
 def test_a_subclass_has_its_own_defaults_and_validators():

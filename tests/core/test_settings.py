@@ -6,9 +6,10 @@ import warnings
 import pytest
 
 from samplerkit import Settings, SettingsError
+from samplerkit.engine import Capabilities, Request, admit, load_policy
 from samplerkit.errors import SettingsWarning
-from samplerkit.serving import load_defaults, pick, resolve
-from samplerkit.steps import STEPS, active_steps
+from samplerkit.steps import active_steps
+from samplerkit.steps.registry import registry
 from tests.support.environment import CASES
 
 DRY = {"dry_multiplier": 1}
@@ -16,6 +17,10 @@ DRY = {"dry_multiplier": 1}
 
 def changed(settings):
     return settings.model_dump(exclude_defaults=True)
+
+
+def served(defaults, body, extra=None):
+    return admit(body, load_policy(defaults), Capabilities(), Request(extra=extra or {})).settings
 
 
 @pytest.mark.parametrize(
@@ -143,7 +148,9 @@ def test_settings_are_frozen_picklable_and_checked_when_built_directly():
 
 def test_every_setting_belongs_to_a_step_or_to_the_chain():
     others = {"order", "temperature_last", "min_keep", "ignore_prompt", "seed"}
-    assert {name for step in STEPS for name in step.fields} | others == set(Settings.model_fields)
+    assert {name for step in registry().steps for name in step.fields} | others == set(
+        Settings.model_fields
+    )
 
 
 @pytest.mark.parametrize(
@@ -166,18 +173,18 @@ def test_every_setting_belongs_to_a_step_or_to_the_chain():
 def test_a_request_over_a_servers_defaults(defaults, request_, meant):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert changed(resolve(load_defaults(defaults), pick(request_))) == meant
+        assert changed(served(defaults, request_)) == meant
 
 
 def test_a_requests_value_is_checked_when_a_default_turns_its_step_on():
     with pytest.raises(SettingsError, match="dry_base"):
-        resolve(load_defaults(DRY), pick({"dry_base": 0}))
+        served(DRY, {"dry_base": 0})
 
 
 def test_a_later_temperature_turns_off_an_earlier_dynamic_range():
-    assert changed(resolve(pick({"dynatemp_range": 1}), pick({"temp": 0}))) == {"temperature": 0}
+    assert changed(served({"dynatemp_range": 1}, {"temp": 0})) == {"temperature": 0}
 
 
 def test_a_bad_default_is_refused_even_while_its_step_is_off():
     with pytest.raises(SettingsError, match="xtc_threshold"):
-        load_defaults({"xtc_threshold": 10})
+        load_policy({"xtc_threshold": 10})

@@ -19,7 +19,7 @@ from samplerkit import Chain, Settings, apply
 from samplerkit.cli import make_app
 
 MODULES = [
-    *("samplerkit", "samplerkit.hooks", "samplerkit.serving", "samplerkit_patches"),
+    *("samplerkit", "samplerkit.hooks", "samplerkit_patches"),
     *(
         "samplerkit_exllamav2",
         "samplerkit_nanovllm",

@@ -5,6 +5,7 @@ import json
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,17 +13,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from samplerkit.errors import SettingsWarning
+from samplerkit.errors import SettingsError, SettingsWarning
 from samplerkit.printable import printable
 
 if TYPE_CHECKING:
     from samplerkit.config.policy import Profile
     from samplerkit.config.presets import Preset
+    from samplerkit.config.presets.files import Files
 
 _FORMAT_HELP = (
     "Whose file it is: samplerkit, kobold, sillytavern, tabbyapi, text-generation-webui or "
     "transformers. Without this, its fields decide."
 )
+_STRICT_HELP = "Exit with 1 if anything in it has no effect, or if a server would refuse it."
 
 
 def preset(
@@ -32,14 +35,13 @@ def preset(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the canonical settings.")] = False,
     format: Annotated[str | None, typer.Option("--format", help=_FORMAT_HELP)] = None,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Exit with 1 if anything in it has no effect.")
-    ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help=_STRICT_HELP)] = False,
 ) -> None:
     """Show a preset's or policy's active steps in running order, and what has no effect."""
+    from samplerkit.config.places import errors_in
     from samplerkit.config.policy_file import is_policy
-    from samplerkit.config.presets import SHIPPED, read_file, read_preset
-    from samplerkit.settings import from_checked
+    from samplerkit.config.presets import SHIPPED
+    from samplerkit.config.presets.files import Files, find_preset
 
     if file is None:
         if as_json or strict or format is not None:
@@ -51,12 +53,27 @@ def preset(
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file may hold letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    if format is None and is_policy(read_file(file)[1]):
-        if not _show_policy(file, as_json) and strict:
-            raise typer.Exit(1)
-        return
+    files, path = Files(), find_preset(file)
+    with errors_in(path):
+        document = files.document(path)
+    if format is None and is_policy(document):
+        is_sound = _show_policy(path, files, as_json)
+    else:
+        is_sound = _show_preset(path, files, format, as_json)
+    # A server cannot be told a format, so it would not read the file in this way.
+    if format is None and (refusal := _servers_refusal(path, files)):
+        print(printable(f"A server would refuse it: {refusal}"), file=sys.stderr)
+        is_sound = False
+    if strict and not is_sound:
+        raise typer.Exit(1)
 
-    loaded = read_preset(file, format)
+
+def _show_preset(path: Path, files: "Files", format: str | None, as_json: bool) -> bool:
+    """Returns whether everything in it has an effect."""
+    from samplerkit.config.presets import PresetReader
+    from samplerkit.settings import from_checked
+
+    loaded = PresetReader(files, for_server=False).read(path, format)
     # Beside JSON, the rest must stay out of a redirected file.
     aside = sys.stderr if as_json else sys.stdout
     print(f"Format: {loaded.format}{'' if format else ' (assumed)'}", file=aside)
@@ -66,17 +83,16 @@ def preset(
         _print_steps(loaded.values)
     for line in _remarks(loaded):
         print(printable(line), file=aside)
-    if strict and not loaded.is_fully_used:
-        raise typer.Exit(1)
+    return loaded.is_fully_used
 
 
-def _show_policy(file: str, as_json: bool) -> bool:
+def _show_policy(path: Path, files: "Files", as_json: bool) -> bool:
     """Returns whether everything in it has an effect."""
     from samplerkit.config.policy_file import load_policy
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SettingsWarning)
-        policy = load_policy(file)
+        policy = load_policy(path, files)
     if as_json:
         presets = {name: _fields(profile) for name, profile in policy.presets.items()}
         whole = _fields(policy.top) | {"for_tools": _fields(policy.for_tools), "presets": presets}
@@ -93,9 +109,23 @@ def _show_policy(file: str, as_json: bool) -> bool:
     return not unused
 
 
+def _servers_refusal(path: Path, files: "Files") -> str | None:
+    from samplerkit.config.policy_file import load_policy
+    from samplerkit.engine.live_policy import ABLE_ENGINE, try_policy
+
+    try:
+        # What has no effect has been shown.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", SettingsWarning)
+            try_policy(load_policy(path, files), ABLE_ENGINE)
+    except SettingsError as error:
+        return str(error)
+    return None
+
+
 def _fields(profile: "Profile") -> dict[str, Any]:
     """As a policy file would have them, with nothing left to extend."""
-    from samplerkit.config.reading import as_written
+    from samplerkit.config.layers import as_written
 
     rules = {"force": as_written(profile.force), "limits": profile.limits}
     return {**as_written(profile.values), **profile.bans, **rules}
@@ -137,6 +167,8 @@ def _remarks(loaded: "Preset") -> Iterator[str]:
         yield f"Extends: {', '.join(path.name for path in loaded.extends)}"
     if loaded.force:
         yield f"Forced, on a server only: {', '.join(loaded.force)}"
+    if loaded.budgets:
+        yield f"On a server only: {_assignments(loaded.budgets, loaded.budgets)}"
     if loaded.bans:
         yield f"Bans, on a server only: {_assignments(loaded.bans, loaded.bans)}"
     yield from (f"Note: {note}" for note in loaded.notes)
@@ -155,7 +187,10 @@ def _assignments(values: Mapping[str, object], names: Iterable[str]) -> str:
 def _is_shown(name: str, values: dict[str, object]) -> bool:
     if name.startswith("dynatemp_"):
         return bool(values["dynatemp_high"])
-    return values[name] not in (None, []) or (name, values[name]) == ("dry_sequence_breakers", [])
+    if name == "dry_sequence_breakers":
+        # Null stands for the default ones, so an empty list says something.
+        return values[name] is not None
+    return values[name] not in (None, [])
 
 
 def _print_rows(rows: list[tuple[str, str]]) -> None:

@@ -1,8 +1,7 @@
 """Every setting that there is, and the checks on their values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -25,6 +24,11 @@ _OF_THE_CHAIN = {
     "ignore_prompt": Setting(False),
     "seed": Setting(None, annotation=values.Seed),
 }
+_OF_THE_REPLY = {name: feature for feature in reply.FEATURES for name in feature.settings}
+
+
+class OutOfRangeError(SettingsError):
+    """For a setting that only tunes a step, so that it does not matter while the step is off."""
 
 
 def settings_of(steps: Iterable[Step]) -> dict[str, Setting]:
@@ -41,52 +45,71 @@ def default_values() -> dict[str, Any]:
     return _default_values(registry())
 
 
+def with_defaults(checked: Layer) -> Any:
+    """The values as attributes, as steps read them. It is much quicker to make than `Settings`."""
+    view = _class_with_defaults(registry())()
+    vars(view).update(checked)
+    return view
+
+
 def feature_of(name: str) -> Feature | None:
     """The step, or the feature of a reply, that has this setting."""
-    of_reply = (feature for feature in reply.FEATURES if name in feature.settings)
-    return registry().by_setting.get(name) or next(of_reply, None)
+    return registry().by_setting.get(name) or _OF_THE_REPLY.get(name)
 
 
 def check(name: str, value: Any, sent_as: str | None = None) -> Any:
-    """The value as `Settings` holds it.
-
-    Clients send values out of range for steps that are off. Whether the step is off is not known
-    yet, so the error for such a value is returned, for `settle` to raise or to drop.
-    """
-    if isinstance(value, SettingsError):
-        return value
+    """The value as `Settings` holds it."""
     known = registry()
     if name not in _every_setting(known):
         raise SettingsError(unknown_name(name, every_setting()))
     try:
         return _adapter(known, name).validate_python(value)
     except ValidationError as failure:
-        first = failure.errors(include_url=False)[0]
-    reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    label = name if sent_as in (None, name) else f"{sent_as} ({name})"
+        fault = failure.errors(include_url=False)[0]
+    message = _described(fault, name if sent_as in (None, name) else f"{sent_as} ({name})")
+    if _is_tuning(name) and fault["type"] in values.OUT_OF_RANGE:
+        raise OutOfRangeError(message)
+    raise SettingsError(message)
+
+
+def check_as(kind: Setting, value: Any, name: str) -> Any:
+    """For a field that is no setting, but has the type of one."""
+    try:
+        return _adapter_of(kind).validate_python(value)
+    except ValidationError as failure:
+        raise SettingsError(_described(failure.errors(include_url=False)[0], name)) from None
+
+
+def check_together(checked: Layer) -> None:
+    """A step with state has to be the last, so only one can be on."""
+    named = [step for step in _stateful(registry()) if not checked.keys().isdisjoint(step.switches)]
+    if len(named) > 1:
+        whole = with_defaults(checked)
+        names = [step.fields[0] for step in reversed(named) if step.is_active(whole)]
+        if len(names) > 1:
+            raise SettingsError(f"{' and '.join(names)} cannot be used together")
+
+
+def is_in_use(name: str, settings: Any) -> bool:
+    """False for a setting that only tunes a step which is off."""
+    feature = feature_of(name)
+    return feature is None or name not in feature.tuning or feature.uses_tuning(settings)
+
+
+def _is_tuning(name: str) -> bool:
+    feature = feature_of(name)
+    return feature is not None and name in feature.tuning
+
+
+def _described(fault: Mapping[str, Any], label: str) -> str:
+    reason = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     joint = ": " if reason[0].isupper() else " "
-    error = SettingsError(f"{label}{joint}{reason}; got {shown(first['input'])}")
-    step = feature_of(name)
-    if step is not None and name in step.tuning and first["type"] in values.OUT_OF_RANGE:
-        return error
-    raise error
+    return f"{label}{joint}{reason}; got {shown(fault['input'])}"
 
 
-def settle(checked: Layer) -> Layer:
-    """The checks that need all of a request's values at once. No error is left in the result."""
-    known = registry()
-    errors = {name: value for name, value in checked.items() if isinstance(value, SettingsError)}
-    good = {name: value for name, value in checked.items() if name not in errors}
-    whole = SimpleNamespace(**default_values() | good)
-    for name, error in errors.items():
-        if (feature := feature_of(name)) is None or feature.uses_tuning(whole):
-            raise error
-    # Each has to be the last step.
-    stateful = [step for step in known.steps if step.stateful and step.is_active(whole)]
-    if len(stateful) > 1:
-        names = " and ".join(step.fields[0] for step in reversed(stateful))
-        raise SettingsError(f"{names} cannot be used together")
-    return good
+@cache
+def _stateful(known: Registry) -> list[Step]:
+    return [step for step in known.steps if step.stateful]
 
 
 @cache
@@ -100,5 +123,15 @@ def _default_values(known: Registry) -> dict[str, Any]:
 
 
 @cache
+def _class_with_defaults(known: Registry) -> type:
+    return type("Values", (), _default_values(known))
+
+
+@cache
 def _adapter(known: Registry, name: str) -> TypeAdapter[Any]:
     return TypeAdapter(values.annotation_of(_every_setting(known)[name]))
+
+
+@cache
+def _adapter_of(kind: Setting) -> TypeAdapter[Any]:
+    return TypeAdapter(values.annotation_of(kind))

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from samplerkit.config.fields import Layer
+from samplerkit.config.layers import merge, overlay
 from samplerkit.config.presets import SHIPPED, Preset, read_preset
-from samplerkit.config.reading import merge
 from samplerkit.errors import SettingsError, shown, unknown_name
 
-# The engine's own limits on a reply's length. A policy treats them as it does settings.
-BUDGETS = ("max_tokens", "thinking_token_budget")
+# The engine's own limit on a reply's length. A policy treats it as it does a setting.
+BUDGETS = ("max_tokens",)
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,25 @@ class Profile:
     bans: Mapping[str, Any] = field(default_factory=dict)
 
     @property
+    def layer(self) -> Layer:
+        return {name: value for name, value in self.values.items() if name not in BUDGETS}
+
+    @property
     def settings(self) -> Layer:
-        return merge({name: value for name, value in self.values.items() if name not in BUDGETS})
+        return merge(self.layer)
+
+    def under(self, stronger: Profile) -> Profile:
+        """This one, as extended by the other."""
+        return Profile(
+            overlay(self.values, stronger.values),
+            overlay(self.force, stronger.force),
+            {**self.limits, **stronger.limits},
+            {**self.bans, **stronger.bans},
+        )
 
     @staticmethod
     def of(preset: Preset) -> Profile:
-        return Profile(preset.layer, preset.force, bans=preset.bans)
+        return Profile(preset.layer | preset.budgets, preset.force, bans=preset.bans)
 
 
 @dataclass(frozen=True)
@@ -52,9 +65,8 @@ class Policy:
     top: Profile = Profile()
     for_tools: Profile = Profile()
     presets: Mapping[str, Profile] = field(default_factory=dict)
-    # What it was read from, and whether that had a key which only a policy has.
-    files: tuple[Path, ...] = ()
-    is_strict: bool = False
+    # For some of `EFFORTS`, the `thinking_token_budget` of a request that sends none.
+    thinking_budgets: Mapping[str, int] = field(default_factory=dict)
 
     def choose(self, model: str | None, wanted: object, must_copy: bool) -> Choice:
         """`wanted` is the request's "preset". One that names nothing here is left out."""

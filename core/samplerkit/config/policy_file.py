@@ -2,195 +2,196 @@
 
 from __future__ import annotations
 
-import math
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import FiniteFloat, TypeAdapter, ValidationError
-
-from samplerkit.config.bans import BAN_FIELDS, read_bans
-from samplerkit.config.fields import Layer, every_setting
+from samplerkit.config.bans import BAN_FIELDS
+from samplerkit.config.fields import Layer, check_as
 from samplerkit.config.foreign_fields import LACKING
-from samplerkit.config.policy import BUDGETS, Policy, Profile
-from samplerkit.config.presets import SHIPPED, read_file, read_preset
-from samplerkit.config.reading import (
-    merge,
-    overlay,
-    read,
-    setting_named,
-    settings_in,
-    unknown_field,
-)
+from samplerkit.config.layers import merge
+from samplerkit.config.limits import read_limits
+from samplerkit.config.names import PHRASE_FILE, as_mapping, keyed, normal, settings_in
+from samplerkit.config.parts import for_any_model
+from samplerkit.config.places import errors_in
+from samplerkit.config.policy import EFFORTS, Policy, Profile
+from samplerkit.config.presets import SHIPPED, PresetReader, listed
+from samplerkit.config.presets.draft import Draft
+from samplerkit.config.presets.files import Files, find_preset, parse
+from samplerkit.config.presets.formats import OURS
+from samplerkit.config.presets.request_fields import check_max_tokens
+from samplerkit.config.presets.strictness import POLICY_KEYS, unknown_key
 from samplerkit.errors import SettingsError, SettingsWarning, shown, unknown_name
+from samplerkit.steps import Setting
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 
-POLICY_KEYS = ("presets", "for_tools", "force", "limits")
-_OF_A_PROFILE = ("preset", "force", "limits", *BUDGETS, *BAN_FIELDS)
-_LEAST = {"max_tokens": 1, "thinking_token_budget": 0}
-_LIMIT = TypeAdapter(tuple[FiniteFloat, FiniteFloat])
+_TOKENS = Setting(0, minimum=0)
+_BESIDE_SETTINGS = frozenset([*LACKING, *BAN_FIELDS, PHRASE_FILE, "max_tokens"])
 
 
-def is_policy(fields: Mapping[Any, Any]) -> bool:
-    return any(_key(key) in POLICY_KEYS for key in fields)
+def is_policy(document: Any) -> bool:
+    """Anything else is a preset."""
+    return isinstance(document, Mapping) and any(normal(key) in POLICY_KEYS for key in document)
 
 
-def load_policy(config: Config, strict: bool = False, is_edit: bool = False) -> Policy:
-    """From a policy, a preset, or settings that may name either under "preset".
+def load_policy(config: Config, files: Files | None = None) -> Policy:
+    """From a file's path, or from a mapping or its JSON text, which may name one under "preset".
 
-    In a policy every key must mean something. With `strict`, a file is a policy whatever its keys.
+    A file holds a policy or a preset. Whatever in it would be lost is refused. `files` learns of
+    each file that was opened, even if reading then fails.
     """
-    if isinstance(config, str | os.PathLike):
-        config = {"preset": config}
-    inline = _keyed(config)
+    files = files or Files()
+    inline = keyed(_as_fields(config))
     name = inline.get("preset")
-    if isinstance(name, str | os.PathLike) and name not in _keyed(
-        inline.get("presets") or {}, False
-    ):
-        path, fields = read_file(name)
-        if is_policy(fields) or (strict and not is_policy(inline)):
-            del inline["preset"]
-            with _within(str(path)):
-                return _Reader(_keyed(fields), path).policy(inline)
-    return _Reader(inline, is_edit=is_edit).policy({})
+    with errors_in("presets"):
+        own_presets = as_mapping(inline.get("presets") or {})
+    if isinstance(name, str | os.PathLike) and name not in own_presets:
+        path = find_preset(name)
+        with errors_in(path):
+            if is_policy(document := files.document(path)):
+                del inline["preset"]
+                return _PolicyReader(keyed(document), path, files).policy(inline)
+    return _PolicyReader(inline, Path(), files).policy({})
 
 
-def load_defaults(config: Config) -> Layer:
-    """The settings that a request gets if it says nothing."""
-    top = load_policy(config).top
-    if parts := [*top.bans, *(["force"] if top.force else [])]:
-        message = f"without effect, as only a server applies them: {', '.join(parts)}"
+def preset_or_defaults(name: str) -> Layer:
+    """For a command that is no server: a preset's settings, or a policy's defaults."""
+    files, path = Files(), find_preset(name)
+    with errors_in(path):
+        document = files.document(path)
+    if is_policy(document):
+        top = load_policy(name, files).top
+        message = f"{path}: only its defaults apply, as the rest is for a server"
         warnings.warn(message, SettingsWarning, stacklevel=2)
-    return top.settings
+        return for_any_model(top.layer)
+    preset = PresetReader(files, for_server=False).read(path)
+    preset.warn()
+    preset.warn_of_server_parts()
+    return for_any_model(preset.layer)
 
 
-class _Reader:
-    def __init__(
-        self, fields: dict[str, Any], path: Path | None = None, is_edit: bool = False
-    ) -> None:
-        self._fields, self._strict = fields, path is not None or is_policy(fields)
-        self._needs_bases = self._strict or is_edit
-        self._folder = Path() if path is None else path.parent
-        self._files = [] if path is None else [path]
-        with _within("presets"):
-            self._entries = _keyed(fields.pop("presets", None) or {}, lower=False)
+def _as_fields(config: Config) -> Any:
+    if isinstance(config, str) and config.lstrip().startswith("{"):
+        with errors_in("the policy"):
+            return parse(config, ".json")
+    return {"preset": config} if isinstance(config, str | os.PathLike) else config
+
+
+class _PolicyReader:
+    def __init__(self, fields: dict[str, Any], path: Path, files: Files) -> None:
+        """Files are found from the folder of `path`."""
+        self._fields, self._path = fields, path
+        self._is_policy = is_policy(fields)
+        self._preset_reader = PresetReader(files, for_server=True)
+        with errors_in("presets"):
+            self._entries = _entries(fields.pop("presets", None) or {})
         self._presets: dict[str, Profile] = {}
-        self._being_read: list[str] = []
 
     def policy(self, overrides: dict[str, Any]) -> Policy:
         if beside := [key for key in ("presets", "for_tools") if key in overrides]:
             raise SettingsError(f"{beside[0]} belongs in this file, not beside its name")
-        for_tools = self._fields.pop("for_tools", None)
-        top = _extended(self._profile(self._fields), self._profile(overrides))
-        with _within("for_tools"):
-            tools = self._profile(for_tools or {})
-        presets = {name: self._named(name) for name in self._entries}
-        return Policy(top, tools, presets, tuple(self._files), self._strict)
+        for name in self._entries:
+            self._read_with_its_bases(name)
+        with errors_in("for_tools"):
+            for_tools = self._profile(_as_profile(self._fields.pop("for_tools", None)))
+        with errors_in("thinking_budgets"):
+            budgets = _thinking_budgets(self._fields.pop("thinking_budgets", None))
+            budgets |= _thinking_budgets(overrides.pop("thinking_budgets", None))
+        top = self._profile(self._fields).under(self._profile(overrides))
+        presets = {name: self._presets[name] for name in self._entries}
+        return Policy(top, for_tools, presets, budgets)
 
-    def _named(self, name: str) -> Profile:
-        if name in self._being_read:
-            raise SettingsError(f"the preset {name} extends itself")
-        if name not in self._presets:
-            self._being_read.append(name)
-            with _within(f"presets: {name}"):
-                self._presets[name] = self._profile(self._entries[name] or {})
-            self._being_read.pop()
-        return self._presets[name]
+    def _read_with_its_bases(self, name: str) -> None:
+        """Without recursion, so that a chain of any length can be read."""
+        unread: dict[str, None] = {}
+        next_name: str | None = name
+        while next_name is not None and next_name not in self._presets:
+            if next_name in unread:
+                raise SettingsError(f"presets: {shown(next_name)} extends itself")
+            unread[next_name] = None
+            next_name = self._sibling_extended_by(next_name)
+        for each in reversed(unread):
+            with errors_in(f"presets: {each}"):
+                self._presets[each] = self._profile(self._entries[each])
 
-    def _profile(self, entry: Any) -> Profile:
-        fields = _keyed({"preset": entry} if isinstance(entry, str) else entry)
+    def _sibling_extended_by(self, name: str) -> str | None:
+        base = self._entries[name].get("preset")
+        # A preset that names itself extends the shipped one of that name.
+        return base if isinstance(base, str) and base in self._entries and base != name else None
+
+    def _profile(self, fields: dict[str, Any]) -> Profile:
+        fields = dict(fields)
         base, force, limits = (fields.pop(key, None) for key in ("preset", "force", "limits"))
-        bans = read_bans({name: fields.pop(name) for name in BAN_FIELDS if name in fields})
-        values = self._values(fields, [*_OF_A_PROFILE, *POLICY_KEYS])
-        with _within("force"):
-            forced = self._values(_keyed(force or {}), BUDGETS)
-        with _within("limits"):
-            own = Profile(values, forced, _limits(limits or {}), bans)
-        profile = own if base is None else _extended(self._base(base), own)
+        own = self._values(fields)
+        with errors_in("force"):
+            forced = self._values(keyed(force or {}))
+            if forced.bans:
+                raise SettingsError(f"{next(iter(forced.bans))} cannot be forced")
+        with errors_in("limits"):
+            profile = Profile(own.values, forced.values, read_limits(limits or {}), own.bans)
+        if base is not None:
+            profile = self._base(base).under(profile)
+        # Refuses settings that cannot be used together.
         merge(profile.values, profile.force)
         return profile
 
     def _base(self, name: object) -> Profile:
         if not isinstance(name, str | os.PathLike):
             raise SettingsError(f"preset should be a file or a preset's name; got {shown(name)}")
-        # A preset with a shipped one's name extends that one.
-        if name in self._entries and [name] != self._being_read[-1:]:
-            return self._named(str(name))
         text = os.fspath(name)
-        if self._strict and text.lower() not in SHIPPED and not Path(text).suffix:
+        if text in self._presets:
+            return self._presets[text]
+        if text.lower() not in SHIPPED and not Path(text).suffix:
             raise SettingsError(unknown_name(text, [*self._entries, *SHIPPED], "preset"))
-        preset = read_preset(text if text.lower() in SHIPPED else self._folder / text)
-        if preset.base_fault and self._needs_bases:
-            raise SettingsError(f"{preset.path}: {preset.base_fault}")
+        preset = self._preset_reader.read(find_preset(text, self._path.parent))
         preset.warn()
-        self._files += [preset.path, *preset.extends]
         return Profile.of(preset)
 
-    def _values(self, fields: dict[str, Any], other_keys: Any) -> Layer:
-        budgets = {name: fields.pop(name) for name in BUDGETS if fields.get(name) is not None}
-        own = read(fields)
-        # Settings alone, as in earlier releases, may stand among a request's other fields.
-        known = {*settings_in(fields), *LACKING}
-        unknown = [key for key in fields if key not in known]
-        if unknown := (unknown if self._strict else own.unknown):
-            raise unknown_field(unknown[0], [*other_keys, *every_setting()], "key")
-        for value in own.layer.values():
-            # Unlike a client's, an operator's value is meant even while its step is off.
-            if isinstance(value, SettingsError):
-                raise value
-        for name, value in budgets.items():
-            if type(value) is int and _LEAST[name] <= value < 2**31:
-                own.layer[name] = value
-            elif self._strict:
-                raise SettingsError(f"{name} should be a count; got {shown(value)}")
-            else:
-                own.lacking.append(f"{name} {shown(value)}")
-        own.warn()
-        return own.layer
+    def _values(self, fields: dict[str, Any]) -> Profile:
+        """Settings, budgets and bans."""
+        # A preset may also hold a title, and a request's fields that ask for nothing.
+        if self._is_policy:
+            known = settings_in(fields).keys() | _BESIDE_SETTINGS
+            for key in fields:
+                if key not in known:
+                    raise unknown_key(key)
+        if fields.get("max_tokens") is not None:
+            check_max_tokens(fields["max_tokens"])
+        draft = Draft(self._path, fields)
+        self._preset_reader.fill(draft, OURS)
+        draft.reading.refuse_out_of_range()
+        if draft.ineffective:
+            message = f"without effect: {listed(draft.ineffective, '; ')}"
+            warnings.warn(message, SettingsWarning, stacklevel=2)
+        return Profile(draft.layer | draft.budgets, bans=draft.bans)
 
 
-def _limits(fields: Any) -> dict[str, tuple[float, float]]:
-    settings = every_setting().items()
-    numbers = [*BUDGETS, *(name for name, it in settings if type(it.default) in (int, float))]
-    limits = {}
-    for key, bounds in _keyed(fields).items():
-        if (name := setting_named(key) or key) not in numbers:
-            raise SettingsError(unknown_name(key, numbers, "number"))
+def _thinking_budgets(fields: Any) -> dict[str, int]:
+    budgets = {}
+    for effort, tokens in keyed({} if fields is None else fields).items():
+        if effort not in EFFORTS:
+            raise SettingsError(unknown_name(effort, EFFORTS, "effort"))
+        budgets[effort] = check_as(_TOKENS, tokens, effort)
+    return budgets
+
+
+def _entries(presets: Any) -> dict[str, dict[str, Any]]:
+    """The names of presets keep their letter case, since models' names do."""
+    entries = {}
+    for key, entry in as_mapping(presets).items():
+        name = str(key)
         try:
-            low, high = _LIMIT.validate_python(bounds)
-        except ValidationError:
-            low, high = 1, 0
-        if name in BUDGETS or type(every_setting()[name].default) is int:
-            low, high = math.ceil(low), math.floor(high)
-        if low > high or high < _LEAST.get(name, high):
-            raise SettingsError(f"{key} should be [least, most]; got {shown(bounds)}")
-        limits[name] = low, high
-    return limits
+            name.encode()
+        except UnicodeError:
+            # It goes into a header and a counter's label.
+            raise SettingsError(f"the name {shown(name)} is not valid Unicode") from None
+        with errors_in(name):
+            entries[name] = _as_profile(entry)
+    return entries
 
 
-def _extended(base: Profile, own: Profile) -> Profile:
-    values, force = overlay(base.values, own.values), overlay(base.force, own.force)
-    return Profile(values, force, {**base.limits, **own.limits}, {**base.bans, **own.bans})
-
-
-def _key(key: object) -> str:
-    return key.strip().lower() if isinstance(key, str) else shown(key)
-
-
-def _keyed(fields: Any, lower: bool = True) -> dict[str, Any]:
-    """A copy. The names of presets keep their letter case, since models' names do."""
-    if not isinstance(fields, Mapping):
-        raise SettingsError(f"settings should be a mapping of names to values; got {shown(fields)}")
-    return {_key(key) if lower else str(key): value for key, value in fields.items()}
-
-
-@contextmanager
-def _within(place: str) -> Iterator[None]:
-    try:
-        yield
-    except SettingsError as error:
-        raise SettingsError(f"{place}: {error}") from None
+def _as_profile(entry: Any) -> dict[str, Any]:
+    return keyed({"preset": entry} if entry and isinstance(entry, str) else entry or {})

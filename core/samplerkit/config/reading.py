@@ -1,234 +1,256 @@
-"""From fields as clients write them to a layer of settings, and from several layers to one."""
+"""From the fields of one source, such as a request or a file, to a layer of checked settings."""
 
+from __future__ import annotations
+
+import json
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
-from samplerkit.config.fields import Layer, check, every_setting, settings_of, settle
-from samplerkit.config.foreign_fields import LACKING
-from samplerkit.config.order import order_names, steps_named
-from samplerkit.errors import SettingsError, SettingsWarning, shown, unknown_name
-from samplerkit.steps.registry import Registry, registry
+from samplerkit.config import quirks
+from samplerkit.config.bans import BAN_FIELDS
+from samplerkit.config.fields import Layer, OutOfRangeError, check, is_in_use, with_defaults
+from samplerkit.config.foreign_fields import LACKING, is_off
+from samplerkit.config.layers import Parts, in_parts, merge, overlay
+from samplerkit.config.misspellings import is_misspelt
+from samplerkit.config.names import (
+    ENGINES_NESTED_BUDGETS,
+    NESTED_BUDGETS,
+    SHORTHANDS,
+    as_mapping,
+    given_twice,
+    normal,
+    spellings,
+    unknown_field,
+)
+from samplerkit.config.parts import PART_SETTINGS, REPLACING, can_differ_by_part, without_parts
+from samplerkit.config.places import errors_in
+from samplerkit.errors import SettingsError, SettingsWarning, shown
+from samplerkit.steps.phrase_lists import regular_expressions
 from samplerkit.steps.reserved import UNRELATED
 
-# Fields that only stand for settings, each with a setting of the same type.
-_INDIRECT = {"dynatemp": "ignore_prompt", "do_sample": "ignore_prompt", "dynatemp_range": "top_a"}
-_STATIC_TEMPERATURE = {"dynatemp_low": 0.0, "dynatemp_high": 0.0, "dynatemp_range": 0.0}
-# The keys of DeepSeek-OCR's processor. Without the first, the others may be another plugin's.
-_NGRAM_KEYS = {
-    "ngram_size": "no_repeat_ngram_size",
-    "window_size": "no_repeat_ngram_range",
-    "whitelist_token_ids": "no_repeat_ngram_exempt_ids",
-}
-_NGRAM_WINDOW, _IMPLIES_WINDOW = 100, "implies a window"
-# An unknown field that starts like this is a misspelt setting, and not some other plugin's.
-_OUR_PREFIXES = ("dry_", "xtc_", "mirostat_", "dynatemp_", "loop_g", "loop_t")
-_SILLYTAVERN_ORDER = [
-    *("dry", "penalties", "no_repeat_ngram", "temperature", "top_n_sigma", "top_k", "top_p"),
-    *("top_a", "min_p", "tfs", "eta", "epsilon", "typical", "smoothing", "xtc"),
-]
+# So many of a request's unknown fields are searched for a misspelt setting. Real ones have a few.
+MOST_SEARCHED = 64
+
+_HOLDING_BUDGETS = frozenset([*NESTED_BUDGETS, *ENGINES_NESTED_BUDGETS])
+_EMPTY_LISTS: tuple[Any, ...] = ([], (), "", "[]", [""])
 
 
 @dataclass
 class Reading:
     layer: Layer = field(default_factory=dict)
+    # Clients send values out of range for steps that are off, and whether a step is off depends
+    # on the other layers. So these settings are not in the layer, and their errors wait here.
+    # One within a part has a key such as in_thought.dry_base.
+    out_of_range: dict[str, str] = field(default_factory=dict)
     unknown: list[str] = field(default_factory=list)
-    lacking: list[str] = field(default_factory=list)
+    # The fields that ask for a sampler which we lack, each with what it asks for.
+    lacking: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, value: Any, sent_as: str | None = None) -> None:
+        """For a setting under its own name, as those within a part must then be."""
+        if name in PART_SETTINGS:
+            within = Reading()
+            with errors_in(name):
+                for key, each in as_mapping(value).items():
+                    _refuse_in_a_part(key, key)
+                    within.add(key, each)
+            self.add_part(name, within)
+            return
+        try:
+            self.layer[name] = check(name, value, sent_as)
+        except OutOfRangeError as error:
+            self.out_of_range[name] = str(error)
+
+    def add_part(self, part: str, within: Reading) -> None:
+        if within.layer or within.out_of_range:
+            self.layer[part] = within.layer
+        for name, message in within.out_of_range.items():
+            self.out_of_range[f"{part}.{name}"] = message
+        self.unknown += [f"{part}.{key}" for key in within.unknown]
+        self.lacking |= within.lacking
+
+    def in_parts(self, parts: Parts) -> Reading:
+        """Its values as they hold where these replace its own."""
+        reading = Reading(without_parts(self.layer), self._out_of_range_in(""))
+        for part in parts:
+            within = Reading(dict(self.layer.get(part, {})), self._out_of_range_in(part))
+            reading = reading.under(within)
+        return reading
+
+    def without(self, names: Collection[str]) -> Reading:
+        return Reading(
+            {name: value for name, value in self.layer.items() if name not in names},
+            {name: message for name, message in self.out_of_range.items() if name not in names},
+        )
+
+    def under(self, stronger: Reading) -> Reading:
+        """One reading that stands for both."""
+        waiting = {name: it for name, it in self.out_of_range.items() if name not in stronger.layer}
+        return Reading(
+            overlay(self.layer, stronger.layer),
+            waiting | stronger.out_of_range,
+            self.unknown + stronger.unknown,
+            self.lacking | stronger.lacking,
+        )
+
+    def merged(self, over: Layer | None = None) -> Layer:
+        """The values for `Settings`, if this is the strongest layer."""
+        values = merge(over or {}, self.layer)
+        self.refuse_what_is_used(values)
+        return values
+
+    def refuse_what_is_used(self, values: Layer) -> None:
+        """Raise for a value out of range that matters, now that all layers add up to `values`."""
+        if not self.out_of_range:
+            return
+        for parts in [(), *REPLACING.values()]:
+            there = with_defaults(in_parts(values, parts))
+            for name, message in self.in_parts(parts).out_of_range.items():
+                if is_in_use(name, there):
+                    raise SettingsError(message)
+
+    def refuse_out_of_range(self) -> None:
+        """Unlike a client's, an operator's value is meant even while its step is off."""
+        if self.out_of_range:
+            raise SettingsError(next(iter(self.out_of_range.values())))
+
+    def _out_of_range_in(self, part: str) -> dict[str, str]:
+        places = ((key.rpartition("."), message) for key, message in self.out_of_range.items())
+        return {name: message for (where, _, name), message in places if where == part}
 
     @property
-    def warnings(self) -> list[str]:
-        return [f"{name} has no effect: samplerkit lacks that sampler" for name in self.lacking]
+    def regular_expressions(self) -> tuple[str, ...]:
+        phrases = self.layer.get("banned_strings")
+        return regular_expressions(phrases) if phrases else ()
+
+    @property
+    def ignored(self) -> list[str]:
+        """What has no effect, in words that are ours and so may go into a header or a log."""
+        if self.regular_expressions:
+            return [*self.lacking, "regex_in_banned_strings"]
+        return list(self.lacking)
 
     def warn(self) -> None:
-        for message in self.warnings:
+        messages = [
+            f"{it} has no effect: samplerkit lacks that sampler" for it in self.lacking.values()
+        ]
+        if self.regular_expressions:
+            messages.append(f"no effect from {as_text_only(self.regular_expressions)}")
+        for message in messages:
             warnings.warn(message, SettingsWarning, stacklevel=3)
 
 
-def is_setting(key: object) -> bool:
-    return _normal(key) in _names(registry())
-
-
-def settings_in(fields: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The fields that `read` takes for settings, with those that are one only beside another."""
-    names = _names_among(map(_normal, fields))
-    return {key: value for key, value in fields.items() if _normal(key) in names}
-
-
-def setting_named(key: object) -> str | None:
-    return _names(registry()).get(_normal(key)) or _NGRAM_KEYS.get(_normal(key))
-
-
-def unknown_field(key: str, known: Iterable[str], kind: str = "setting") -> SettingsError:
-    if key in _NGRAM_KEYS:
-        return SettingsError(f"{key} counts only beside ngram_size; or use {_NGRAM_KEYS[key]}")
-    return SettingsError(unknown_name(key, known, kind))
+def as_text_only(expressions: tuple[str, ...]) -> str:
+    return f"the regular expressions in banned_strings: they stay as text ({shown(expressions)})"
 
 
 def read(fields: Mapping[str, Any]) -> Reading:
     """Sort the fields, and check the settings among them. A null counts as not sent."""
-    if not isinstance(fields, Mapping):
-        raise SettingsError(f"settings should be a mapping of names to values; got {shown(fields)}")
-    sent = [(_normal(key), value) for key, value in fields.items() if value is not None]
-    # A SillyTavern preset has one order per back end, and this one names the most steps.
-    if any(key == "sampler_priority" and value not in ("", []) for key, value in sent):
-        sent = [(key, value) for key, value in sent if key != "samplers"]
-    elif any(key == "samplers" for key, _ in sent):
-        sent = [(key, value) for key, value in sent if key != "sampler_priority"]
+    return _read(_sent(fields))
 
-    # SillyTavern sends no order until its user has changed the one that it shows.
-    if ("api_type", "aphrodite") in sent and all(setting_named(k) != "order" for k, _ in sent):
-        sent.append(("order", _SILLYTAVERN_ORDER))
 
-    reading, sent_as, names = Reading(), dict[str, str](), _names_among(key for key, _ in sent)
-    for key, value in sent:
-        if name := names.get(key):
-            value = _checked(name, key, value, reading)
-            if name in sent_as and not _same(reading.layer[name], value):
+def read_shared(fields: Mapping[str, Any], skipped: Collection[str] = ()) -> Reading:
+    """For a request. Others read its fields too, so only a misspelt unknown one is refused."""
+    if not fields:
+        return Reading()
+    reading = _read(_sent_in_request(fields, skipped))
+    for key in reading.unknown[:MOST_SEARCHED]:
+        if is_misspelt(key):
+            raise unknown_field(key, [*spellings(), *BAN_FIELDS, "preset"])
+    return reading
+
+
+def settings_asked(fields: Mapping[str, Any], skipped: Collection[str] = ()) -> set[str]:
+    """The settings that a request's fields speak of, without a check of their values."""
+    sent = _sent_in_request(fields, skipped)
+    names = spellings(beside=sent)
+    meant = (
+        names[key] for key, it in sent.items() if key in names and not quirks.defers(names[key], it)
+    )
+    return {SHORTHANDS.get(name, name) for name in meant}
+
+
+def _sent(fields: Mapping[str, Any], skipped: Collection[str] = ()) -> quirks.Sent:
+    """Unlike `keyed`, it lets the fields of others differ by letter case alone."""
+    sent: quirks.Sent = {}
+    for given, value in as_mapping(fields).items():
+        if value is not None and given not in skipped:
+            key = normal(given)
+            if key in sent and key in spellings(beside=sent) and value != sent[key]:
+                raise given_twice(key)
+            sent[key] = value
+    if not _HOLDING_BUDGETS.isdisjoint(sent):
+        quirks.lift_budgets(sent, NESTED_BUDGETS)
+        if "thinking_token_budget" not in skipped:
+            quirks.lift_budgets(sent, ENGINES_NESTED_BUDGETS)
+    return sent
+
+
+def _sent_in_request(fields: Mapping[str, Any], skipped: Collection[str]) -> quirks.Sent:
+    sent = _sent(fields, skipped)
+    # SillyTavern sends these whether or not its user has a list.
+    for key in ("banned_strings", "banned_tokens"):
+        if key in sent and sent[key] in _EMPTY_LISTS:
+            del sent[key]
+    return sent
+
+
+def _read(sent: quirks.Sent) -> Reading:
+    reading, sent_as = Reading(), dict[str, str]()
+    lacking = quirks.rewrite(sent)
+    names = spellings(beside=sent)
+    for key, value in sent.items():
+        name = names.get(key)
+        if name is None:
+            if key in LACKING:
+                if not is_off(key, value):
+                    reading.lacking[key] = key
+            elif key not in UNRELATED:
+                reading.unknown.append(key)
+        elif name in PART_SETTINGS:
+            with errors_in(name):
+                reading.add_part(name, _read_part(value))
+        elif not quirks.defers(name, value):
+            earlier = reading.layer.pop(name, None)
+            if name in SHORTHANDS:
+                reading.layer[name] = quirks.check_shorthand(name, value, key)
+            else:
+                reading.add(name, value, key)
+            if name in sent_as and not _same(earlier, reading.layer.get(name)):
                 raise SettingsError(f"{sent_as[name]} and {key} are one setting, but they differ")
-            reading.layer[name], sent_as[name] = value, key
-        elif key in LACKING:
-            if value not in ("", "[]", []) and _as_number(value) not in LACKING[key]:
-                reading.lacking.append(key)
-        elif key not in UNRELATED:
-            reading.unknown.append(key)
-    if names.get("ngram_size") == _NGRAM_KEYS["ngram_size"]:
-        # The window that goes with it is left to `merge`, since another layer may give one.
-        reading.layer = {
-            "no_repeat_ngram_ignore_prompt": True,
-            _IMPLIES_WINDOW: True,
-        } | reading.layer
-    _settle_temperature(reading.layer)
+            sent_as[name] = key
+    reading.lacking |= lacking
+    if reading.layer:
+        quirks.spell_out(reading.layer, sent_as)
     return reading
 
 
-def read_shared(fields: Mapping[str, Any]) -> Reading:
-    """For fields that others read too, such as a request's. Only a misspelt one is refused."""
-    reading = read(fields)
-    for name in reading.unknown:
-        if name.startswith(_OUR_PREFIXES):
-            raise unknown_field(name, every_setting())
-    return reading
+def _read_part(fields: Any) -> Reading:
+    """No one else reads these fields, so one that is not a setting cannot be passed over."""
+    # Among `vllm_xargs`, which has no objects, a part can only be JSON text.
+    if isinstance(fields, str):
+        with suppress(ValueError, RecursionError):
+            fields = json.loads(fields)
+    sent = _sent(fields)
+    names = spellings(beside=sent)
+    for key in sent:
+        if key in names:
+            _refuse_in_a_part(SHORTHANDS.get(names[key], names[key]), key)
+        elif key in UNRELATED:
+            raise SettingsError(f"{key} cannot change within a reply")
+    return _read(sent)
 
 
-def overlay(*layers: Layer) -> Layer:
-    """One layer that stands for these. A later one wins."""
-    merged: Layer = {}
-    for layer in layers:
-        # A temperature would do nothing under an earlier layer's dynamic one.
-        mentions_dynamic = any(name.startswith("dynatemp") for name in layer)
-        if ("temperature" in layer and not mentions_dynamic) or "dynatemp_range" in layer:
-            merged = {name: merged[name] for name in merged.keys() - _STATIC_TEMPERATURE.keys()}
-        elif "dynatemp_high" in layer:
-            merged.pop("dynatemp_range", None)
-        if "dry_whole_words" in layer:
-            merged.pop("dry_whole_words_optional", None)
-        merged.update(layer)
-    return merged
-
-
-def merge(*layers: Layer) -> Layer:
-    """The values that the layers add up to, for `Settings` to hold."""
-    merged = overlay(*layers)
-    merged.pop("dynatemp", None)
-    if merged.pop(_IMPLIES_WINDOW, False):
-        merged.setdefault("no_repeat_ngram_range", _NGRAM_WINDOW)
-    # SillyTavern sends the bounds, and beside them a range that it derives from them.
-    if (spread := merged.pop("dynatemp_range", 0)) and not merged.get("dynatemp_high"):
-        middle = merged.get("temperature", 1.0)
-        merged["dynatemp_low"] = merged.get("dynatemp_low") or max(middle - spread, 0.0)
-        merged["dynatemp_high"] = check("dynatemp_high", middle + spread)
-    if not merged.pop("do_sample", True) and _is_greedy(merged):
-        # Before the temperature, a cut could take the best token. After it, a penalty is too late.
-        steps = registry().by_name
-        order = tuple(
-            name for name in merged.get("order", ()) if name in steps and steps[name].reads_history
-        )
-        merged |= {"order": order, "temperature_last": False}
-    return settle(merged)
-
-
-def as_written(layer: Layer) -> Layer:
-    """The fields that `read` would turn into this layer."""
-    names = {"no_repeat_ngram_size": "ngram_size"} if _IMPLIES_WINDOW in layer else {}
-    return {names.get(name, name): layer[name] for name in layer if name != _IMPLIES_WINDOW}
-
-
-def _is_greedy(merged: Layer) -> bool:
-    """A later layer may have given a temperature."""
-    return merged.get("temperature") == 0 and not merged.get("dynatemp_high")
-
-
-def _names_among(keys: Iterable[str]) -> dict[str, str]:
-    """Another package's step keeps a name of `_NGRAM_KEYS` that it has taken."""
-    names = _names(registry())
-    return _NGRAM_KEYS | names if "ngram_size" in keys and "ngram_size" not in names else names
-
-
-@cache
-def _names(known: Registry) -> dict[str, str]:
-    """Each name that a field may have, and the one that it means."""
-    settings = settings_of(known.steps)
-    aliases = {alias: name for name, setting in settings.items() for alias in setting.aliases}
-    own = {name: name for name in [*settings, *_INDIRECT]}
-    return own | aliases | {"dynamic_temperature": "dynatemp"}
-
-
-def _checked(name: str, key: str, value: Any, reading: Reading) -> Any:
-    if name == "dynatemp_range" and (_as_number(value) or 0) < 0:
-        # SillyTavern derives it from the two bounds, and its user sees only those.
-        return SettingsError(
-            "the minimum temperature is above the maximum one (dynatemp_range is negative)"
-        )
-    if name in _INDIRECT:
-        try:
-            return check(_INDIRECT[name], value)
-        except SettingsError as error:
-            raise SettingsError(str(error).replace(_INDIRECT[name], key, 1)) from None
-    if name == "mirostat_mode" and _as_number(value) == 1:
-        reading.lacking.append(f"{key} 1")
-        return 0
-    if name == "order" != key:
-        # Another program's order may name any step of that program.
-        try:
-            names = order_names(value)
-        except ValueError as error:
-            raise SettingsError(f"{key} {error}; got {shown(value)}") from None
-        value = [step for step in names if steps_named(step) is not None]
-        if names and not value:
-            raise SettingsError(f"{key} names no step that samplerkit knows; got {shown(names)}")
-        if others := [step for step in names if steps_named(step) is None]:
-            reading.lacking.append(f"a step in {key} ({shown(others)})")
-    return check(name, value, key)
-
-
-def _settle_temperature(layer: Layer) -> None:
-    if not layer.pop("do_sample", True):
-        # It stays, since the order that it has to undo may come from another layer.
-        layer.update(do_sample=False, temperature=0.0, dynatemp=False)
-    # Presets keep the bounds while their switch is off.
-    if not layer.get("dynatemp", True):
-        layer.update(_STATIC_TEMPERATURE)
-        layer.pop("dynatemp_exponent", None)
-    if isinstance(error := layer.get("dynatemp_range"), SettingsError):
-        raise error
-
-
-def _normal(key: object) -> str:
-    return key.strip().lower() if isinstance(key, str) else shown(key)
+def _refuse_in_a_part(name: str, sent_as: str) -> None:
+    if not can_differ_by_part(name):
+        raise SettingsError(f"{sent_as} cannot change within a reply")
 
 
 def _same(one: Any, other: Any) -> bool:
     if isinstance(one, float) and isinstance(other, float):
         return math.isclose(one, other, abs_tol=1e-9)
-    both_invalid = isinstance(one, SettingsError) and isinstance(other, SettingsError)
-    return both_invalid or bool(one == other)
-
-
-def _as_number(value: Any) -> float | None:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
+    return bool(one == other)

@@ -1,8 +1,8 @@
 """The kit for an engine's front end. docs/engine-kit.md describes it. It imports no torch."""
 
 from samplerkit.backends.randomness import draw_seed
+from samplerkit.config.names import is_setting, settings_in
 from samplerkit.config.policy_file import load_policy
-from samplerkit.config.reading import is_setting, settings_in
 from samplerkit.engine.admission import admit
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.native import NEUTRAL, Native

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from samplerkit.config.fields import Layer
+from samplerkit.config.layers import overlay
 from samplerkit.config.policy import Choice, Policy, Profile
-from samplerkit.config.reading import Reading, overlay, read_shared, setting_named, settings_in
+from samplerkit.config.reading import Reading, read_shared, settings_asked
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.dialects import unused_fields
 from samplerkit.engine.division import divide
@@ -46,7 +47,7 @@ def admit(
     ours = {*extra.layer, *_names_in(choice), *_not_the_engines(fields, capabilities)}
     samples = not ours <= _NO_SAMPLERS
     own = _read(fields, _left_to_the_engine(capabilities, bool(ours - {"max_tokens"}), samples))
-    sent = overlay(own.layer, _sent_budgets(request, ours), extra.layer)
+    sent = own.under(_sent_budgets(request, ours)).under(extra)
     model = read_shared({name: request.model_defaults.get(name) for name in NEUTRAL if samples})
     under = overlay(model.layer, *(profile.values for profile in choice.defaults))
     # What the request asks of the engine's own sampler replaces our default.
@@ -59,15 +60,14 @@ def admit(
     if "max_tokens" in values:
         most = values.pop("max_tokens")
         budgets["max_tokens"] = min(most, request.most_tokens or most)
-    fitted = fit(from_checked(values), sent, capabilities, request)
+    fitted = fit(from_checked(values), sent.layer, capabilities, request)
     if values.get(THINKING_BUDGET) is not None:
         budgets[THINKING_BUDGET] = fitted.engines_budget
     chain, engine = divide(fitted.settings, samples, fitted.markers, capabilities, request)
     bans, lifted = token_bans(choice, bodies, capabilities, request)
 
     ignored = [
-        # What stands in brackets is the client's text, which belongs in no header or log.
-        *(name.partition(" (")[0] for name in (*own.lacking, *extra.lacking)),
+        *sent.ignored,
         *unused_fields(bodies),
         *lifted,
         *fitted.ignored,
@@ -124,9 +124,7 @@ def _not_the_engines(fields: Fields, engine: Capabilities) -> set[str]:
     """The settings among the fields that the engine would not handle by itself."""
     if isinstance(fields, Settings):
         return fields.model_fields_set
-    sent = settings_in({name: value for name, value in fields.items() if value is not None})
-    theirs = {*engine.own_fields, *engine.own_samplers, *engine.budgets}
-    return {setting_named(key) or key for key in sent.keys() - theirs}
+    return settings_asked(fields, {*engine.own_fields, *engine.own_samplers, *engine.budgets})
 
 
 def _left_to_the_engine(engine: Capabilities, applies: bool, samples: bool) -> set[str]:
@@ -138,15 +136,16 @@ def _left_to_the_engine(engine: Capabilities, applies: bool, samples: bool) -> s
 def _read(fields: Fields, skipped: Any) -> Reading:
     if isinstance(fields, Settings):
         return Reading(given_values(fields))
-    return read_shared({name: value for name, value in fields.items() if name not in skipped})
+    return read_shared(fields, skipped)
 
 
-def _sent_budgets(request: Request, ours: set[str]) -> Layer:
+def _sent_budgets(request: Request, ours: set[str]) -> Reading:
     """Those that we have a say in. The others are the engine's to check."""
     budgets: Layer = {}
     for name, value in request.budgets.items():
         if name in ours or (name == THINKING_BUDGET and ours - {"max_tokens"}):
             if type(value) is not int or abs(value) >= 2**63:
                 raise SettingsError(f"{name} should be a whole number; got {shown(value)}")
-            budgets |= read_shared({name: value}).layer or {name: value}
-    return budgets
+            budget = {name: value}
+            budgets |= read_shared(budget).layer if name == THINKING_BUDGET else budget
+    return Reading(budgets)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from samplerkit.config.bans import token_ids
-from samplerkit.config.foreign_fields import LACKING
-from samplerkit.config.reading import settings_in
+from samplerkit.config.foreign_fields import LACKING, is_off
+from samplerkit.config.names import ENGINES_NESTED_BUDGETS, NESTED_BUDGETS, settings_in
 from samplerkit.errors import SettingsError
 
 _CONSTRAINTS = {
@@ -23,7 +23,7 @@ _OFF_WHEN_EMPTY = (
     *("speculative_ngram", *_CONSTRAINTS),
 )
 # Fields that a server takes, and does nothing with.
-_UNUSED = ("banned_tokens", "grammar_string", "negative_prompt", "sampler_order")
+_UNUSED = ("grammar_string", "negative_prompt", "sampler_order")
 _COPIES = {
     "max_new_tokens": "max_tokens",
     "n_predict": "max_tokens",
@@ -47,7 +47,9 @@ def translate_body(
         if constrain is None or body.get(name) in (None, ""):
             continue
         value = body.pop(name)
-        field, translated = constrain(*(("json_object", True) if value == {} else (kind, value)))
+        if value == {}:
+            kind, value = "json_object", True
+        field, translated = constrain(kind, value)
         if body.get(field) not in (None, translated):
             raise SettingsError(f"{name} cannot be used with another schema or grammar")
         body[field] = translated
@@ -56,7 +58,14 @@ def translate_body(
 def engines_fields(body: Mapping[str, Any]) -> dict[str, Any]:
     """For an engine that forbids unknown fields: the body without ours and the idle ones."""
     ours = settings_in(body)
-    return {name: body[name] for name in body if not (name in ours or _is_idle(name, body))}
+    theirs = {name: body[name] for name in body if not (name in ours or _is_idle(name, body))}
+    for outer, budgets in (NESTED_BUDGETS | ENGINES_NESTED_BUDGETS).items():
+        fields = theirs.get(outer)
+        if isinstance(fields, Mapping) and not fields.keys().isdisjoint(budgets):
+            theirs[outer] = {key: value for key, value in fields.items() if key not in budgets}
+            if not theirs[outer]:
+                del theirs[outer]
+    return theirs
 
 
 def unused_fields(bodies: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -67,7 +76,7 @@ def _is_idle(name: str, body: Mapping[str, Any]) -> bool:
     """Whether a server that lacks this field of the body still does all that the client asks."""
     value = body[name]
     if name in LACKING:
-        return value in (None, "", "[]", [], *LACKING[name])
+        return is_off(name, value)
     if name == "ban_eos_token":
         return True  # Admission has refused it, unless it is off.
     if name in _OFF_WHEN_EMPTY:

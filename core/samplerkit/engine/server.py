@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from samplerkit.config.names import settings_in
 from samplerkit.config.policy import Policy
-from samplerkit.config.policy_file import Config, load_policy
-from samplerkit.config.reading import settings_in
+from samplerkit.config.policy_file import Config
 from samplerkit.engine.admission import admit
 from samplerkit.engine.capabilities import Capabilities
+from samplerkit.engine.live_policy import LivePolicy
 from samplerkit.engine.plan import Plan
-from samplerkit.engine.reports import describe
 from samplerkit.engine.request import Request
-from samplerkit.errors import SettingsError
 from samplerkit.text.folded import folded
 from samplerkit.text.phrases import is_compiled
 from samplerkit.text.vocabulary import Vocabulary
 
-# Seconds between two looks at the policy's files.
-RELOAD_AFTER = 1.0
 # Characters and list items. SillyTavern's usual settings have about 100.
 _LIGHT = 512
 # Seconds of rest for each second of work on large settings.
@@ -56,14 +52,10 @@ class Server:
         capabilities: Callable[[], Capabilities],
         logger: logging.Logger,
     ) -> None:
-        self._config, self._capabilities, self._logger = config, capabilities, logger
-        self._policy, self._fault, self._lock = Policy(), "", threading.Lock()
-        if config is not None:
-            self._load(config)
+        self._policy = LivePolicy(config, capabilities, logger)
         # This part of compiling banned strings is in Python, and would hold up the event loop.
         if (vocabulary := Vocabulary.if_readable(capabilities().tokenizer)) is not None:
             folded(vocabulary)
-        self._seen, self._looked = self._versions(), time.monotonic()
         # One thread each. More would only take the interpreter from the event loop, and with a
         # single queue, requests with large settings would hold up all the others.
         self._light = ThreadPoolExecutor(1, "samplerkit")
@@ -73,22 +65,7 @@ class Server:
 
     def policy(self) -> Policy:
         """Read again if one of its files has changed. After a bad edit, the last good one."""
-        is_due = self._policy.files and time.monotonic() >= self._looked + RELOAD_AFTER
-        if is_due and self._config is not None and self._lock.acquire(blocking=False):
-            try:
-                self._looked, versions = time.monotonic(), self._versions()
-                # A bad edit may be mended in a file that the last good policy does not name.
-                if versions != self._seen or self._fault:
-                    self._seen = versions
-                    self._load(self._config, is_edit=True)
-                    self._fault = ""
-            except SettingsError as error:
-                if self._fault != str(error):
-                    self._logger.error("samplerkit keeps its last good policy: %s", error)
-                self._fault = str(error)
-            finally:
-                self._lock.release()
-        return self._policy
+        return self._policy.current()
 
     async def admit(
         self,
@@ -124,29 +101,6 @@ class Server:
         if is_slow:
             await run(self._compiler, compile_phrases, plan)
         return plan
-
-    def _load(self, config: Config, is_edit: bool = False) -> None:
-        policy, engine = load_policy(config, self._policy.is_strict, is_edit), self._capabilities()
-        # A policy under which every request of some kind would be refused is a bad one.
-        kinds = {"": Request(), "for_tools: ": Request(calls_tools=True)}
-        kinds |= {f"presets: {name}: ": Request(model=name) for name in policy.presets}
-        for place, request in kinds.items():
-            try:
-                admit({}, policy, engine, request)
-            except SettingsError as error:
-                raise SettingsError(f"{place}{error}") from None
-        self._policy = policy
-        self._logger.info("samplerkit's policy: %s", describe(policy))
-
-    def _versions(self) -> list[tuple[int, int] | None]:
-        versions: list[tuple[int, int] | None] = []
-        for path in self._policy.files:
-            try:
-                status = path.stat()
-                versions.append((status.st_mtime_ns, status.st_size))
-            except OSError:
-                versions.append(None)
-        return versions
 
 
 def _has_new_phrases(plan: Plan) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from samplerkit.config.bans import read_bans
+from samplerkit.config.layers import overlay
 from samplerkit.config.policy import Choice
-from samplerkit.config.reading import overlay
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.request import Request
 from samplerkit.errors import SettingsError, shown

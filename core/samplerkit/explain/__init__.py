@@ -24,8 +24,10 @@ __all__ = ["read_settings", "show_demo", "show_steps"]
 def read_settings(preset: str | None, assignments: list[str] | None) -> Settings:
     """From the options --preset and --set."""
     from samplerkit.config.fields import every_setting
-    from samplerkit.config.policy_file import load_defaults
-    from samplerkit.config.reading import settings_in, unknown_field
+    from samplerkit.config.layers import merge
+    from samplerkit.config.names import settings_in, unknown_field
+    from samplerkit.config.policy_file import preset_or_defaults
+    from samplerkit.config.reading import read
     from samplerkit.settings import from_checked
 
     fields = {}
@@ -38,7 +40,11 @@ def read_settings(preset: str | None, assignments: list[str] | None) -> Settings
     if others := fields.keys() - settings_in(fields).keys():
         raise unknown_field(min(others), every_setting())
     with warnings.catch_warnings(record=True) as caught:
-        settings = from_checked(load_defaults({**fields, "preset": preset}))
+        own = read(fields)
+        own.warn()
+        own.refuse_out_of_range()
+        base = {} if preset is None else preset_or_defaults(preset)
+        settings = from_checked(merge(base, own.layer))
     for warning in caught:
         print(f"warning: {warning.message}", file=sys.stderr)
     return settings

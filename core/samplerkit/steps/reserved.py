@@ -24,6 +24,7 @@ _THE_CHAINS = """
     loop_guard loop_tokens loop_data_tokens loop_message loop_finish loop_log_text thinking_start
     thinking_end tool_call_start tool_call_end thinking_token_budget answer_tokens thinking_message
     ensure_answer parts_optional in_thought in_tool_call post_thinking by_part part_names
+    default_ngram_range loop_detect_window loop_detect_error banned_strings_file
     stage table prompt_length key_low key_high
 """
 RESERVED = UNRELATED | frozenset(_THE_CHAINS.split())

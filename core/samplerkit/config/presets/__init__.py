@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from samplerkit.config.fields import Layer
+from samplerkit.config.layers import merge
+from samplerkit.config.parts import for_any_model
+from samplerkit.config.places import errors_in
+from samplerkit.config.presets.bans import listed_phrases, read_bans
 from samplerkit.config.presets.draft import Draft
-from samplerkit.config.presets.files import SHIPPED, find_preset, read_file
-from samplerkit.config.presets.formats import FORMATS, format_named, read_as
-from samplerkit.config.reading import merge
+from samplerkit.config.presets.files import SHIPPED, Files, find_preset
+from samplerkit.config.presets.formats import FORMATS, OURS, format_named, read_as
+from samplerkit.config.presets.strictness import refuse_what_would_be_lost
 from samplerkit.errors import SettingsError, SettingsWarning, shortened, shown
 from samplerkit.printable import printable
 
-__all__ = ["FORMATS", "SHIPPED", "Preset", "listed", "read_file", "read_preset"]
+__all__ = ["FORMATS", "SHIPPED", "Preset", "PresetReader", "listed", "read_preset"]
 
 MAX_FILES = 16
 _MOST_LISTED = 40
@@ -29,9 +33,10 @@ class Preset:
     # As the file has them, to go under other layers; and what they add up to by themselves.
     layer: Layer
     values: Layer
-    # The part of the layer that holds whatever a request says.
+    # What only a server applies: the values that hold whatever a request says; `max_tokens`; and
+    # the request fields `custom_token_bans` and `ban_eos_token`, where they are on.
     force: Layer
-    # The request fields `custom_token_bans` and `ban_eos_token`, where they are on.
+    budgets: dict[str, int]
     bans: dict[str, Any]
     # What has no effect: the names that we don't know, the samplers that we lack, and all else,
     # with its reason.
@@ -40,8 +45,6 @@ class Preset:
     ineffective: list[str]
     # How the file was read, where its author may expect something else. These are not faults.
     notes: list[str]
-    # Why the preset that it extends could not be read.
-    base_fault: str | None
 
     @property
     def is_fully_used(self) -> bool:
@@ -55,7 +58,10 @@ class Preset:
 
     def warn_of_server_parts(self) -> None:
         """For a caller that takes the settings alone."""
-        if parts := [*self.bans, *(["force"] if self.force else [])]:
+        parts = [*self.bans, *self.budgets]
+        if self.force:
+            parts.append("force")
+        if parts:
             self._warn(f"without effect, as only a server applies them: {listed(parts)}")
 
     def _warn(self, message: str) -> None:
@@ -64,7 +70,7 @@ class Preset:
 
 def read_preset(name: str | os.PathLike[str], format: str | None = None) -> Preset:
     """`format` is one of `FORMATS`. Without it, the file's own fields decide."""
-    return _read(name, None if format is None else format_named(format), ())
+    return PresetReader(Files(), for_server=False).read(find_preset(name), format)
 
 
 def listed(texts: list[str], separator: str = ", ") -> str:
@@ -75,67 +81,100 @@ def listed(texts: list[str], separator: str = ", ") -> str:
     return separator.join(shown_texts)
 
 
-def _read(name: str | os.PathLike[str], format: str | None, heirs: tuple[Path, ...]) -> Preset:
-    """`heirs` are the files that have led here by extending one another."""
-    path, fields = read_file(name)
-    draft = Draft(path, fields)
-    try:
+@dataclass(frozen=True)
+class PresetReader:
+    files: Files
+    for_server: bool
+
+    def read(self, path: Path, format: str | None = None, heirs: tuple[Path, ...] = ()) -> Preset:
+        """`heirs` are the files that have led here by extending one another."""
+        format = None if format is None else format_named(format)
+        with errors_in(path):
+            draft = _draft_of(path, self.files.document(path))
+            format = self.fill(draft, format)
+            extends = self._extend(draft, (*heirs, path.resolve()))
+            if not (draft.layer or any(draft.bans.values()) or self._may_be_empty(draft, format)):
+                raise SettingsError(_why_empty(draft))
+            return _finished(draft, format, extends)
+
+    def fill(self, draft: Draft, format: str | None) -> str:
+        """Read the draft's own fields. Returns their format."""
         format = read_as(draft, format)
-        extends = _extend(draft, (*heirs, path.resolve()))
+        read_bans(draft, self.files)
+        if self.for_server:
+            refuse_what_would_be_lost(draft, is_ours=format == OURS)
+        draft.ineffective += [
+            f"{it}, which only a request can set" for it in draft.only_for_requests
+        ]
+        return format
+
+    def _may_be_empty(self, draft: Draft, format: str) -> bool:
         # Many a model's file has only token ids.
-        may_be_empty = format == "transformers" and not draft.unknown
-        if not (draft.layer or any(draft.bans.values()) or may_be_empty):
-            unused = listed(draft.lacking + draft.ineffective, "; ")
-            reason = "has no sampler setting that samplerkit knows"
-            raise SettingsError(f"{reason}. Without effect: {unused}" if unused else reason)
-        values = merge(draft.layer)
-    except SettingsError as error:
-        raise SettingsError(f"{path}: {error}") from None
+        is_a_models = format == "transformers" and not draft.unknown
+        return is_a_models or (self.for_server and bool(draft.budgets))
+
+    def _extend(self, draft: Draft, lineage: tuple[Path, ...]) -> tuple[Path, ...]:
+        """Put the preset that the draft names under it. Returns the files that this has read."""
+        name = draft.get("preset")
+        if name in (None, ""):
+            return ()
+        if not isinstance(name, str):
+            raise SettingsError(f"preset should be a file or a preset's name; got {shown(name)}")
+        path = find_preset(name.strip(), draft.path.parent)
+        with errors_in(f"preset {shown(name)}"):
+            if os.path.exists(path) and path.resolve() in lineage:
+                raise SettingsError("it closes a circle of presets")
+            if len(lineage) == MAX_FILES:
+                raise SettingsError(f"it makes a chain of more than {MAX_FILES} files")
+            base = self.read(path, heirs=lineage)
+        # A request may yet give a temperature, or an order, so `do_sample` is left for it.
+        is_greedy = "do_sample" in base.layer or "do_sample" in draft.layer
+        draft.reading.layer = merge(base.layer, draft.layer, {"do_sample": True})
+        if is_greedy:
+            draft.layer["do_sample"] = False
+        draft.forced |= base.force.keys()
+        draft.budgets = base.budgets | draft.budgets
+        draft.bans = base.bans | draft.bans
+        for kind in ("unknown", "lacking", "ineffective", "notes"):
+            getattr(draft, kind).extend(f"{text} (in {path.name})" for text in getattr(base, kind))
+        return (path, *base.extends)
+
+
+def _draft_of(path: Path, document: Any) -> Draft:
+    if isinstance(document, dict):
+        return Draft(path, document)
+    if not isinstance(document, list):
+        raise SettingsError(
+            "should hold a mapping of setting names to values, or a list of phrases"
+        )
+    draft = Draft(path, {})
+    draft.put("banned_strings", listed_phrases(draft, document))
+    return draft
+
+
+def _why_empty(draft: Draft) -> str:
+    reason = "has no sampler setting that samplerkit knows"
+    unused = listed(draft.unknown + draft.lacking + draft.ineffective, "; ")
+    return f"{reason}. Without effect: {unused}" if unused else reason
+
+
+def _finished(draft: Draft, format: str, extends: tuple[Path, ...]) -> Preset:
+    values = draft.reading.merged()
+    if names := ", ".join(draft.reading.out_of_range):
+        draft.notes.append(f"Out of range while their step is off, so left at the default: {names}")
     if ids := draft.bans.get("custom_token_bans"):
         draft.bans["custom_token_bans"] = list(dict.fromkeys(ids))
     return Preset(
-        path=path,
+        path=draft.path,
         format=format,
         extends=extends,
         layer=draft.layer,
-        values=values,
-        force={name: value for name, value in values.items() if name in draft.forced},
+        values=for_any_model(values),
+        force={name: it for name, it in (values | draft.budgets).items() if name in draft.forced},
+        budgets=draft.budgets,
         bans={name: value for name, value in draft.bans.items() if value},
         unknown=draft.unknown,
         lacking=draft.lacking,
         ineffective=draft.ineffective,
         notes=draft.notes,
-        base_fault=draft.base_fault,
     )
-
-
-def _extend(draft: Draft, lineage: tuple[Path, ...]) -> tuple[Path, ...]:
-    """Put the preset that the draft names under it. Returns the files that this has read."""
-    name = draft.get("preset")
-    if name in (None, ""):
-        return ()
-    path = find_preset(name.strip(), draft.path.parent) if isinstance(name, str) else None
-    if path is None:
-        draft.ineffective.append(f"preset {shown(name)}, which names no shipped preset or file")
-        return ()
-    try:
-        if path.resolve() in lineage:
-            raise SettingsError("it closes a circle of presets")
-        if len(lineage) == MAX_FILES:
-            raise SettingsError(f"it makes a chain of more than {MAX_FILES} files")
-        base = _read(path, None, lineage)
-    except SettingsError as error:
-        draft.base_fault = f"preset {shown(name)}: {error}"
-        # Release 0.1 ignored this key, so a stored file with settings of its own must still open.
-        if len(lineage) > 1 or not draft.layer:
-            raise SettingsError(draft.base_fault) from None
-        draft.ineffective.append(draft.base_fault)
-        return (path,)
-    # A request may yet give a temperature, or an order, so `do_sample` is left for it.
-    greedy = {"do_sample": False} if "do_sample" in base.layer | draft.layer else {}
-    draft.layer = merge(base.layer, draft.layer, {"do_sample": True}) | greedy
-    draft.forced |= base.force.keys()
-    draft.bans = base.bans | draft.bans
-    for kind in ("unknown", "lacking", "ineffective", "notes"):
-        getattr(draft, kind).extend(f"{text} (in {path.name})" for text in getattr(base, kind))
-    return (path, *base.extends)

@@ -1,4 +1,4 @@
-"""From a file to the mapping that it holds, at a cost that its size bounds."""
+"""From a file to what it holds, at a cost that its size bounds."""
 
 import json
 import os
@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from samplerkit.config.names import given_twice
+from samplerkit.config.presets.phrase_files import parse_lines
 from samplerkit.errors import SettingsError, shortened
 from samplerkit.printable import printable
 
@@ -20,66 +20,87 @@ else:
 
 MAX_BYTES = 1_000_000
 MAX_KEY_PARTS = 32
-MAX_DIGITS = 10_000
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 _KEY_PART = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
 _LONG_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_KEY_PARTS}}}")
 
 
-def read_file(name: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
-    """The mapping that a file or a shipped preset holds."""
-    path = SHIPPED.get(os.fspath(name).lower(), Path(name))
-    try:
-        return path, _mapping(path)
-    except SettingsError as error:
-        raise SettingsError(f"{path}: {error}") from None
+class Files:
+    """The files that one preset or policy is made of. Each is parsed once."""
+
+    def __init__(self) -> None:
+        # Each file's bytes, or why it could not be read.
+        self._contents: dict[Path, bytes | str] = {}
+        self._documents: dict[Path, Any] = {}
+
+    def document(self, path: Path) -> Any:
+        """What the file holds. The caller must not change it."""
+        if path not in self._documents:
+            if path.suffix.lower() not in _PARSERS:
+                kinds, shipped = ", ".join(_PARSERS), ", ".join(SHIPPED)
+                raise SettingsError(f"should be a {kinds} file, or one of the presets {shipped}")
+            content = self._contents[path] = _content(path)
+            if isinstance(content, str):
+                raise SettingsError(content)
+            if len(content) > MAX_BYTES:
+                raise SettingsError("is larger than 1 MB")
+            self._documents[path] = parse(_decoded(content), path.suffix.lower())
+        return self._documents[path]
+
+    def have_changed(self) -> bool:
+        """By their bytes, since a link may be swapped for one to a file of equal size and time."""
+        return any(_content(path) != content for path, content in self._contents.items())
 
 
-def find_preset(name: str, folder: Path) -> Path | None:
+def find_preset(name: str | os.PathLike[str], folder: Path = Path()) -> Path:
     """The shipped preset of that name, or else the file that it names from that folder."""
-    if name.lower() in SHIPPED:
-        return SHIPPED[name.lower()]
-    path = folder / name
-    return path if path.suffix.lower() in _PARSERS and os.path.isfile(path) else None
+    return SHIPPED.get(os.fspath(name).lower()) or folder / name
 
 
-def _mapping(path: Path) -> dict[str, Any]:
-    parse = _PARSERS.get(path.suffix.lower())
-    if parse is None:
-        raise SettingsError(
-            f"should be a {', '.join(_PARSERS)} file, or one of the presets {', '.join(SHIPPED)}"
-        )
+def parse(text: str, suffix: str) -> Any:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise SettingsError(f"cannot be read: {getattr(error, 'strerror', error)}") from None
-    if len(content) > MAX_BYTES:
-        raise SettingsError("is larger than 1 MB")
-    try:
-        fields = parse(content.decode("utf-8-sig"))
+        return _PARSERS[suffix](text)
     except SettingsError:
         raise
+    except Exception as error:
+        # Any type, since the YAML library lets those of its converters through.
+        reason = printable(shortened(str(error), 500), keep="\n")
+        raise SettingsError(f"is not valid {suffix[1:].upper()}: {reason}") from None
+
+
+def _content(path: Path) -> bytes | str:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        return f"cannot be read: {getattr(error, 'strerror', error)}"
+
+
+def _decoded(content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise SettingsError(f"is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-    except Exception as error:
-        # Any type, since PyYAML lets those of its converters through.
-        reason = printable(shortened(str(error), 500), keep="\n")
-        raise SettingsError(f"is not valid {path.suffix[1:].upper()}: {reason}") from None
-    if not isinstance(fields, dict):
-        raise SettingsError("should hold a mapping of setting names to values")
-    return fields
 
 
 def _parse_json(text: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_without_duplicates)
     except json.JSONDecodeError as error:
         # The parser's own message gives only a position. A stray comma lies before it.
         near = text[max(error.pos - 12, 0) : error.pos + 12]
         where = f"near {near!r}" if text.strip() else "as the file is empty"
         raise ValueError(f"{error}, {where}") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        for key, value in pairs:
+            if value is not mapping[key] and value != mapping[key]:
+                raise given_twice(key)
+    return mapping
 
 
 def _parse_toml(text: str) -> Any:
@@ -90,42 +111,17 @@ def _parse_toml(text: str) -> Any:
     return tomllib.loads(text)
 
 
-class _BoundedLoader(yaml.SafeLoader):
-    def construct_document(self, node: yaml.Node) -> Any:
-        _check_expansion(node)
-        return super().construct_document(node)
+def _parse_yaml(text: str) -> Any:
+    # Most processes never read YAML, and the library takes a while to import.
+    from samplerkit.config.presets.yaml_text import parse_yaml
 
-
-def _check_expansion(root: yaml.Node) -> None:
-    """Aliases of aliases let a few lines stand for more values than anything could walk."""
-    sizes: dict[yaml.Node, int] = {}
-
-    def size(node: yaml.Node) -> int:
-        if node not in sizes:
-            # What a node finds if it contains itself.
-            sizes[node] = MAX_BYTES + 1
-            if isinstance(node, yaml.MappingNode):
-                sizes[node] = 1 + sum(size(key) + size(value) for key, value in node.value)
-            elif isinstance(node, yaml.SequenceNode):
-                sizes[node] = 1 + sum(map(size, node.value))
-            else:
-                sizes[node] = len(node.value) or 1
-                # A number in base 60, such as 1:2:3, takes quadratic time to convert.
-                if sizes[node] > MAX_DIGITS and node.tag.endswith((":int", ":float")):
-                    refuse(node, f"has a number of more than {MAX_DIGITS:,} digits")
-        if sizes[node] > MAX_BYTES:
-            refuse(node, "would be larger than 1 MB with its aliases written out,")
-        return sizes[node]
-
-    def refuse(node: yaml.Node, reason: str) -> None:
-        raise SettingsError(f"{reason} on line {node.start_mark.line + 1}")
-
-    size(root)
+    return parse_yaml(text)
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     ".json": _parse_json,
     ".toml": _parse_toml,
-    ".yaml": lambda text: yaml.load(text, _BoundedLoader),
-    ".yml": lambda text: yaml.load(text, _BoundedLoader),
+    ".yaml": _parse_yaml,
+    ".yml": _parse_yaml,
+    ".txt": parse_lines,
 }

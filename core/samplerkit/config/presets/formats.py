@@ -56,6 +56,6 @@ def _report_unused(draft: Draft) -> None:
         if unnamed := ", ".join(step for step in draft.running() if step not in order):
             draft.notes.append(f"These run, though samplers leaves them out: {unnamed}")
     breakers = draft.layer.get("dry_sequence_breakers")
-    if isinstance(breakers, tuple) and draft.layer.get("dry_multiplier") != 0:
+    if breakers and draft.layer.get("dry_multiplier") != 0:
         for breaker in filter(_MACRO.search, breakers):
             draft.ineffective.append(f"the macro in the breaker {shown(breaker)}: it stays as text")

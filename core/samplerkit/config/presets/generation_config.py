@@ -1,7 +1,8 @@
 """A model's generation_config.json, as transformers reads it."""
 
+from samplerkit.config.presets.bans import ban_ids
 from samplerkit.config.presets.draft import Draft
-from samplerkit.config.presets.request_fields import as_switch, ban_ids
+from samplerkit.config.presets.request_fields import as_switch
 from samplerkit.errors import SettingsError
 
 _MARKS = {"transformers_version", "_from_model_config", "eos_token_id"}

@@ -4,8 +4,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from samplerkit.config.presets.bans import ban_eos
 from samplerkit.config.presets.draft import Draft
-from samplerkit.config.presets.request_fields import ban_eos
+from samplerkit.errors import SettingsError, shown
 from samplerkit.steps.values import items
 
 # What each number in `sampler_order` runs.
@@ -38,18 +39,19 @@ def read(draft: Draft) -> None:
     if draft.path.suffix.lower() == ".json" and draft.take("preset") is not None:
         draft.notes.append("In this format, preset is a title and extends nothing")
     ban_eos(draft, "use_default_badwordsids", draft.take("use_default_badwordsids"))
-    order = order_of(draft.take("sampler_order") or _DEFAULT_ORDER)
+    numbers = draft.take("sampler_order") or _DEFAULT_ORDER
     draft.read_settings()
     if not draft.layer:
         return
 
     if "mirostat" in draft.running():
-        order = order_of(_DEFAULT_ORDER)
+        numbers = _DEFAULT_ORDER
         if skipped := draft.turn_off(_CUTS):
             draft.notes.append(f"Kobold skips these under mirostat: {', '.join(skipped)}")
-    if order is None:
-        draft.ineffective.append("sampler_order, which should be a list of numbers from 0 to 6")
-        return
+    if (order := order_of(numbers)) is None:
+        raise SettingsError(
+            f"sampler_order should be a list of numbers from 0 to 6; got {shown(numbers)}"
+        )
     draft.layer["order"] = order
     # Orders from before the penalties had a number lack the 6.
     unnamed = {step for number in range(6) for step in _STEPS[number]} - set(order)

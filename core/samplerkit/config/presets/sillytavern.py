@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from samplerkit.config.names import is_setting
 from samplerkit.config.order import order_names, steps_named
 from samplerkit.config.presets import kobold
 from samplerkit.config.presets.draft import Draft
-from samplerkit.config.reading import is_setting
 
 # Kobold's presets have `temp` too, but none of these.
 _MARKS = {
@@ -43,10 +43,8 @@ def read(draft: Draft) -> None:
         "Aphrodite (samplers_priorities)": (_order_of(draft.get("samplers_priorities")), last),
     }
     for back_end, (order, last) in orders.items():
-        if (
-            order
-            and (other := draft.running(order=order, temperature_last=last)) != draft.running()
-        ):
+        other = draft.running(order=order, temperature_last=last) if order else None
+        if other is not None and other != draft.running():
             draft.notes.append(f"Its order for {back_end} differs: {', '.join(other)}")
 
 

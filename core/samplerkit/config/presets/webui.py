@@ -1,7 +1,8 @@
 """text-generation-webui's presets, which leave out every value that is that program's default."""
 
+from samplerkit.config.layers import merge
+from samplerkit.config.names import is_setting
 from samplerkit.config.presets.draft import Draft
-from samplerkit.config.reading import is_setting, merge
 
 _RANGE = 1024
 _MARKS = {
@@ -35,7 +36,7 @@ def read(draft: Draft) -> None:
     # One range serves both steps.
     shared = draft.layer.get("penalty_range", _RANGE)
     for step, name in (("penalties", "penalty_range"), ("dry", "dry_range")):
-        if step in draft.running() and isinstance(shared, int):
+        if step in draft.running():
             draft.layer.setdefault(name, shared)
     draft.imply_order(_ORDER)
 
@@ -57,5 +58,5 @@ def note_other_meaning(draft: Draft) -> None:
 
 
 def _could_be(draft: Draft) -> bool:
-    others = draft.names - _SETTINGS
+    others = draft.names - _SETTINGS - {"banned_tokens"}
     return draft.is_yaml and "preset" not in others and not any(map(is_setting, others))

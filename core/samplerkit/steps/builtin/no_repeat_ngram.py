@@ -24,7 +24,7 @@ class NoRepeatNgram(HistoryStep):
     place = 30
     switches = {"no_repeat_ngram_size": Setting(0, minimum=0, maximum=512)}
     tuning = {
-        "no_repeat_ngram_range": Setting(0, annotation=values.Count),
+        "no_repeat_ngram_range": Setting(0, annotation=values.Count, aliases=("ngram_window",)),
         "no_repeat_ngram_exempt_ids": Setting((), annotation=values.TokenIds, in_table=True),
         "no_repeat_ngram_ignore_prompt": Setting(False),
     }

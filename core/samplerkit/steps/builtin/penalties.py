@@ -32,7 +32,13 @@ class Penalties(HistoryStep):
         "penalty_range": Setting(
             0,
             annotation=values.Count,
-            aliases=("repetition_penalty_range", "rep_pen_range", "repeat_last_n"),
+            aliases=(
+                "repetition_penalty_range",
+                "rep_pen_range",
+                "repetition_range",
+                "repeat_last_n",
+                "repetition_context_size",
+            ),
         )
     }
     example = {"repetition_penalty": 1.3, "frequency_penalty": 0.2, "presence_penalty": 0.4}
