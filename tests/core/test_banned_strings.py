@@ -1,101 +1,208 @@
 """`banned_strings` on every path, against its plain definition."""
 
+import codecs
+import itertools
 import json
 import math
 import pickle
 import random
+import re
+import unicodedata
 
 import pytest
 import torch
 
 from samplerkit import Chain, Settings, SettingsError, apply
+from samplerkit.text import cache
 from samplerkit.text import phrases as table
 from samplerkit.text.vocabulary import Vocabulary
 from tests.core.paths import assert_same, run_row
-from tests.support.banned_definition import banned_tokens, without
+from tests.support.banned_cases import (
+    KINDS,
+    MATCHES,
+    random_case,
+    real_case,
+    real_vocabulary,
+    vocabulary_of,
+)
+from tests.support.banned_definition import banned_tokens, is_in_word, matches, without
 from tests.support.manual import blocks
-from tests.support.tokenizers import SENTENCEPIECE, byte_fallback, mistral
-
-# Letters whose cases differ in length, that fold to several letters, or that have no case.
-ALPHABETS = ["ab ", "sSßẞ\u017ft ﬆ", "éÉe", "kK\u212aa", "鷹鷲a🦜", "σςΣΐι", "fiﬁﬃİ", "𐐀𐐨ŉn\0"]
-
-
-def vocabulary_of(token_bytes, special=()):
-    texts = [data.decode(errors="replace") for data in token_bytes]
-    return Vocabulary(texts, special, lambda _: [], token_bytes.__getitem__)
-
 
 LETTERS = vocabulary_of([b"</s>", b"a", b"b", b"c", b"ab", b"Bc", b"", b"xAB."], special=[0])
 
 
+EVERY, NOT_WORD, ANYWHERE = MATCHES, ("start", "anywhere"), ("anywhere",)
+WORDS = [
+    ("ember", "An| ember", EVERY),
+    ("ember", "An\n|Ember", EVERY),
+    ("ember", "An em|bers", NOT_WORD),
+    ("ember", "Sept|ember", ANYWHERE),
+    ("ember", "In| September", ANYWHERE),
+    ("ember", "_em|ber_", EVERY),
+    ("ember", "half-|ember's", EVERY),
+    ("ember", "2|ember", ANYWHERE),
+    ("ember", "|ember2", NOT_WORD),
+    ("ember", "é|ember", ANYWHERE),
+    ("ember", "e\u0301|ember", ANYWHERE),
+    ("ember", "❤\ufe0f|ember", EVERY),
+    ("ember", "中|ember中", EVERY),
+    ("ember", "한|ember", ANYWHERE),
+    ("cafe", "|cafe\u0301", NOT_WORD),
+    ("中文", "a中|文a", EVERY),
+    ("42", "14|2", ANYWHERE),
+    (" ember", "An |ember.", EVERY),
+    (" ember", "A\n|ember", ()),
+    ("well,", "well|,then", EVERY),
+    ("'s", "it|\u2019s", EVERY),
+    ("\u201cit\u2019s", "\"it|'s", EVERY),
+    ('"no"', "\u201eno|\u201c", EVERY),
+    ("'no'", '"no|"', ()),
+]
+
+
+def request(phrases, match="start"):
+    return {"banned_strings": phrases, "banned_strings_match": match}
+
+
+def decode_whole(data):
+    """Without a last character that is unfinished."""
+    return codecs.utf_8_decode(data, "surrogateescape")[0]
+
+
 def masked(run, phrases, history, logits=(0,) * 8, settings=(), **keywords):
-    request = {"banned_strings": phrases, **dict(settings)}
-    result = run_row(run, request, logits, history, tokenizer=LETTERS, **keywords)
+    fields = request(phrases, "anywhere") | dict(settings)
+    result = run_row(run, fields, logits, history, tokenizer=LETTERS, **keywords)
     return [token for token, logit in enumerate(result) if logit == -math.inf]
 
 
-def random_case(rng, size):
-    """A text with the phrases in it, cut at any byte. Its parts are the vocabulary."""
-    alphabet = rng.choice(ALPHABETS)
-
-    def word(most):
-        return "".join(rng.choices(alphabet, k=rng.randint(1, most)))
-
-    phrases = [word(rng.choice([1, 3, 3, 6, 6, 24])) for _ in range(rng.randint(1, 4))]
-    cases = [str.upper, str.lower, str.casefold, str]
-    said = "".join(rng.choice(cases)(letter) for letter in word(3) + rng.choice(phrases))
-    data, parts, widest = (said + word(1)).encode(), [], rng.choice([1, 3, 6])
-    while data:
-        parts.append(data[: rng.randint(1, widest)])
-        data = data[len(parts[-1]) :]
-    token_bytes = list(dict.fromkeys([b"a", b"", *parts]))[:size]
-    while len(token_bytes) < size:
-        data = word(4).encode()
-        start = rng.randrange(len(data))
-        token_bytes.append(data[start : start + rng.randint(1, 7)])
-    history = [token_bytes.index(part) + 1 for part in parts if part in token_bytes]
-    del history[max(len(history) - rng.choice([1, 1, 2, 3, 4]), 0) :]
-    if rng.random() < 0.3:
-        other = rng.choice([0, 2, -1, size + 1, 2**32 + 3, rng.randrange(size)])
-        history.insert(rng.randint(0, len(history)), other)
-    return phrases, [b"ab", *token_bytes], history, rng.choice([0, 0, 0, 1, 2, 99])
+def tokens_masked(row):
+    return set(row.isinf().nonzero().flatten().tolist())
 
 
 def test_random_texts_in_mixed_batches(run):
     rng, size, acted = random.Random(0), 62, 0
     for _ in range({"host": 150, "triton": 6}.get(run.__name__.replace("apply", "host"), 40)):
         cases = [random_case(rng, size) for _ in range(6)]
+        histories = [it.reply[: -rng.choice([1, 1, 2, 3, 4])] for it in cases]
+        prompts = [rng.choice([0, 0, 0, 1, 2, 99]) for _ in cases]
         chains = [
-            Chain({"banned_strings": phrases}, vocabulary_of(tokens, [0]), prompt, [5])
-            for phrases, tokens, _, prompt in cases
+            Chain(request(it.phrases, it.match), vocabulary_of(it.token_bytes, [0]), prompt, [5])
+            for it, prompt in zip(cases, prompts, strict=True)
         ]
         # One more than the vocabulary, as if padded.
         logits = torch.zeros(len(cases) + 1, size + 2)
-        result = run(logits, [*(case[2] for case in cases), [1]], [*chains, Chain({"top_k": 99})])
+        result = run(logits, [*histories, [1]], [*chains, Chain({"top_k": 99})])
         assert not result[-1].any()
-        for row, (phrases, tokens, history, prompt) in zip(result, cases, strict=False):
-            banned = banned_tokens(phrases, tokens, history[prompt:], [0], [5])
-            assert row.tolist() == without([0] * len(row), banned), (phrases, tokens, history)
-            acted += banned != banned_tokens(phrases, tokens, [], [0], [5])
+        for row, case, history, prompt in zip(result, cases, histories, prompts, strict=False):
+            banned, at_first = (
+                banned_tokens(case.phrases, case.token_bytes, reply, [0], [5], case.match)
+                for reply in (history[prompt:], [])
+            )
+            assert row.tolist() == without([0] * len(row), banned), (case, history, prompt)
+            acted += banned != at_first
     assert acted > 10
 
 
-@pytest.mark.parametrize("kind", ["byte-level", "byte fallback", "SentencePiece"])
-def test_real_tokenizers(run, kind, tokenizer):
-    if kind != "byte-level":
-        tokenizer = byte_fallback() if kind == "byte fallback" else mistral(SENTENCEPIECE)
-    vocabulary = Vocabulary.of(tokenizer)
-    phrases = ["a testament to", "strasse", "ǆ鷹鷲", "ozone"]
-    texts = [" A TESTament To", " Straße", " Ǆ鷹鷲"]
+@pytest.mark.parametrize("match", MATCHES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_real_tokenizers(run, kind, match, tokenizer):
+    vocabulary = real_vocabulary(kind, tokenizer)
+    phrases = ["a testament to", "strasse", "ǆ鷹鷲", "ozone", "it's"]
+    texts = [" A TESTament To", " Straße", " Ǆ鷹鷲", "🦜ozone", "\nIt\u2019s"]
     said = [vocabulary.encode_mid_line(text) for text in texts]
-    chains = [Chain({"banned_strings": phrases}, tokenizer)] * len(said)
+    chains = [Chain(request(phrases, match), vocabulary)] * len(said)
     result = run(torch.zeros(len(said), len(vocabulary.texts)), [ids[:-1] for ids in said], chains)
     for row, ids in zip(result, said, strict=True):
         assert row[ids[-1]] == -math.inf
-    if run is apply:
-        special = vocabulary.special_ids.tolist()
-        expected = banned_tokens(phrases, vocabulary.token_bytes, said[0][:-1], special)
-        assert set(result[0].isinf().nonzero().flatten().tolist()) == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_texts_in_real_tokens(run, kind, tokenizer):
+    """Of the tokens that are neither said nor masked, a sample is checked."""
+    vocabulary, rng, acted = real_vocabulary(kind, tokenizer), random.Random(0), 0
+    size, special = len(vocabulary.texts), vocabulary.special_ids.tolist()
+    for match in MATCHES * (4 if run is apply else 1):
+        phrases, reply = real_case(rng, vocabulary)
+        ends = rng.sample(range(len(reply)), 3 if run.__name__ == "triton" else 12)
+        chains = [Chain(request(phrases, match), vocabulary)] * len(ends)
+        result = run(torch.zeros(len(ends), size), [reply[:end] for end in ends], chains)
+        for row, end in zip(result, ends, strict=True):
+            found = tokens_masked(row)
+            checked = {
+                *reply,
+                *rng.sample(range(size), 150),
+                *rng.sample([*found] * 99, len(found))[:99],
+            }
+            expected = banned_tokens(
+                phrases, vocabulary.token_bytes, reply[:end], special, (), match, among=checked
+            )
+            assert found & checked == expected, (phrases, match, reply[:end])
+            acted += len(expected)
+    assert acted > 10
+
+
+@pytest.mark.parametrize("match", MATCHES)
+def test_every_token_of_a_real_vocabulary(match, tokenizer):
+    vocabulary, phrases = Vocabulary.of(tokenizer), ["ember", "a test", "s", "中", "'s", '"a']
+    chain, special = Chain(request(phrases, match), tokenizer), vocabulary.special_ids.tolist()
+    for history in (tokenizer.encode(" A"), tokenizer.encode(" 鷹")[:-1]):
+        (row,) = apply(torch.zeros(1, len(tokenizer)), [history], [chain])
+        expected = banned_tokens(phrases, vocabulary.token_bytes, history, special, (), match)
+        assert tokens_masked(row) == expected
+
+
+def test_words(run):
+    """The text is cut at the bar. Before it comes a byte at a time, and after it one token."""
+    chains, histories, expected = [], [], []
+    for phrase, text, banning in WORDS:
+        before, after = (part.encode() for part in text.split("|"))
+        vocabulary = vocabulary_of([*(bytes([byte]) for byte in range(256)), after])
+        chains += [Chain(request([phrase], match), vocabulary) for match in MATCHES]
+        histories += [[*before]] * len(MATCHES)
+        expected += [(text, match) for match in MATCHES if match in banning]
+    is_masked = run(torch.zeros(len(chains), 257), histories, chains)[:, 256].isinf()
+    cases = [(text, match) for _, text, _ in WORDS for match in MATCHES]
+    assert [*itertools.compress(cases, is_masked)] == expected
+
+
+def test_every_split_character_is_part_of_a_word_or_not():
+    """At both sides of each change, for the characters that Python knows by name."""
+    single_bytes = vocabulary_of([bytes([byte]) for byte in range(256)])
+    named = [it for it in map(chr, range(0x80, 0x110000)) if unicodedata.name(it, "")]
+    pairs = itertools.pairwise(named)
+    edges = [it for pair in pairs if is_in_word(pair[0]) != is_in_word(pair[1]) for it in pair]
+    chains = [Chain(request(["q"]), single_bytes)] * len(edges)
+    result = apply(torch.zeros(len(edges), 256), [[*it.encode()] for it in edges], chains)
+    is_masked = result[:, ord("q")].isinf().tolist()
+    assert [
+        it for it, is_start in zip(edges, is_masked, strict=True) if is_start == is_in_word(it)
+    ] == []
+
+
+@pytest.mark.parametrize("before", [[], [1, 0], [1, 6], [1, -1], [1, 10**9]])
+def test_a_word_starts_with_the_reply_and_after_what_has_no_text(run, before):
+    start = {"banned_strings_match": "start"}
+    assert masked(run, ["ab"], [1, *before], settings=start, prompt_length=1) == [4]
+    assert masked(run, ["ab"], [*before, 1], settings=start) == [2, 5]
+
+
+def test_the_certain_bans_hold_a_match_wherever_they_stand(run):
+    """A table that is cut down to them, as for an engine that rewinds, masks just those."""
+    rng, cases, chains = random.Random(0), [], []
+    for _ in range(6 if run.__name__ == "triton" else 60):
+        cases.append(case := random_case(rng, 62))
+        chain = Chain(request(case.phrases, case.match), vocabulary_of(case.token_bytes, [0]))
+        words = chain.tables["banned_strings"].copy()
+        words[[table.ALWAYS, table.LONGEST, table.ENTRY_COUNT]] = words[table.CERTAIN], -1, 0
+        chain.tables = {"banned_strings": words}
+        chains.append(chain)
+    result = run(torch.zeros(len(cases), 63), [it.reply[:-1] for it in cases], chains)
+    assert result.isinf().any()
+    for row, case in zip(result, cases, strict=True):
+        # A letter that no phrase has stands for the neighbours, and for a character's other part.
+        texts = [re.sub(r"^[\udc80-\udcbf]{0,3}", "q", decode_whole(it)) for it in case.token_bytes]
+        holds = [matches(case.phrases, f"{text}q", case.match) for text in texts]
+        assert tokens_masked(row) == {token for token, it in enumerate(holds) if it and token}
 
 
 @pytest.mark.parametrize(
@@ -118,7 +225,7 @@ def test_a_long_phrase_in_single_bytes(run):
     """The Kelvin sign has three bytes, and folds to one."""
     phrase, chosen = "k" * 40 + "é", vocabulary_of([bytes([byte]) for byte in range(256)])
     said = [*("\u212a" * 40 + "É").encode()]
-    chains = [Chain({"banned_strings": [phrase]}, chosen)] * 2
+    chains = [Chain(request([phrase]), chosen)] * 2
     result = run(torch.zeros(2, 256), [said[:-1], said[1:-1]], chains)
     assert result.isinf().nonzero().tolist() == [[0, "É".encode()[1]], [0, "é".encode()[1]]]
 
@@ -134,7 +241,7 @@ def test_an_end_id_is_never_banned(run):
 @pytest.mark.parametrize("dead", [-math.inf, -1e9, torch.finfo().min, math.nan])
 def test_a_row_keeps_its_last_live_tokens(run, dead):
     logits = [dead, dead, 1, dead, 2, dead, dead, dead]
-    result = run_row(run, {"banned_strings": ["ab"]}, logits, [1], tokenizer=LETTERS)
+    result = run_row(run, request(["ab"], "anywhere"), logits, [1], tokenizer=LETTERS)
     assert_same(result[[2, 4]], [1, 2])
 
 
@@ -161,15 +268,15 @@ def test_more_pieces_than_half_a_word_can_number(run, numbers):
 def test_the_loop_guard_still_writes_its_banned_message():
     texts = ["</s>", "<think>", "</think>", "a", "b"]
     vocabulary = Vocabulary(texts, [0], lambda text: [texts.index(letter) for letter in text])
-    request = {"loop_guard": True, "loop_tokens": 16, "loop_message": "bb"}
-    chain, history = Chain(request | {"banned_strings": ["b", "think"]}, vocabulary, 1, [0]), [1]
+    guard = {"loop_guard": True, "loop_tokens": 16, "loop_message": "bb"}
+    chain, history = Chain(guard | request(["b", "think"], "anywhere"), vocabulary, 1, [0]), [1]
     while history[-1] and len(history) < 200:
         history.append(int(apply(torch.tensor([[0.0, 0, 0, 1, 2]]), [history], [chain]).argmax()))
     assert "".join(texts[token] for token in history).replace("a", "") == "<think>bb</think></s>"
 
 
 def test_a_worker_gets_the_table_and_not_the_phrases():
-    chain = Chain({"banned_strings": ["ab", "a secret"]}, LETTERS)
+    chain = Chain(request(["ab", "a secret"], "anywhere"), LETTERS)
     data = chain.export()
     assert "secret" not in data["settings"]
     copies = [Chain.restore(data), Chain.restore(data).fork(), pickle.loads(pickle.dumps(chain))]
@@ -189,6 +296,32 @@ def test_large_tables_that_differ_in_one_word_are_not_shared(tokenizer):
 def test_a_list_is_compiled_once():
     one, other = (Chain({"banned_strings": ["ab"]}, LETTERS, 0, ends) for ends in ([], [0]))
     assert one.tables["banned_strings"] is other.tables["banned_strings"]
+
+
+def test_long_lists_are_told_apart_by_any_phrase_and_by_the_match():
+    phrases = [f"phrase {number}" for number in range(100)]
+    for place in (0, 1, 50, 99):
+        for phrase, match, expected in [
+            ("ab", "start", [4]),
+            ("ab", "anywhere", [4, 7]),
+            ("c", "start", [3]),
+        ]:
+            changed = [*phrases[:place], phrase, *phrases[place + 1 :]]
+            assert masked(apply, changed, [], settings={"banned_strings_match": match}) == expected
+    one, other = (Chain(json.loads(json.dumps(request(phrases))), LETTERS) for _ in range(2))
+    assert one.tables["banned_strings"] is other.tables["banned_strings"]
+
+
+def test_a_list_that_is_kept_for_comparison_counts_towards_the_caches_bytes():
+    cache.tables.clear()
+    phrases = tuple(f"{number:0250}" for number in range(1000))
+    assert not table.is_compiled(LETTERS, phrases)
+    assert cache.tables.currsize > 250_000
+
+
+def test_an_unknown_match_is_refused_by_name():
+    with pytest.raises(SettingsError, match=r"^banned_strings_match .*'word' or 'anywhere'"):
+        Settings.parse(request(["a"], "end"))
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,16 @@ def powers(count: int, base: int = BASE) -> Ids:
     return factors.cumprod()
 
 
+def hash_of(data: bytes) -> int:
+    return int(Strings([data]).hashes[0])
+
+
+def spans(starts: Ids, counts: Ids) -> Ids:
+    """From each start, that many numbers in a row."""
+    numbers: Ids = np.arange(counts.sum()) + np.repeat(starts + counts - counts.cumsum(), counts)
+    return numbers
+
+
 def changes(ranked: Ids) -> NDArray[np.bool_]:
     """Whether each value is the first of a run of equal ones."""
     is_first = np.ones(len(ranked), bool)
@@ -57,7 +67,8 @@ class Strings:
         self.ends = np.cumsum(self.lengths + 1) - 1
         self.starts = self.ends - self.lengths
         self.owners = np.repeat(np.arange(len(strings), dtype=np.int32), self.lengths + 1)
-        data = np.frombuffer(b"\0".join([*strings, b""]), np.uint8)
+        # The byte after each place, which is 0 at a string's end.
+        self.data = data = np.frombuffer(b"\0".join([*strings, b""]), np.uint8)
         terms = (data + np.ones(1, np.int64)) * powers(len(data), _INVERSE)
         self._sums, self._powers = terms.cumsum() - terms, powers(len(data))
         self.hashes = self._hash(self.starts, self.ends)

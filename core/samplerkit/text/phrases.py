@@ -9,25 +9,32 @@ The header has these words. Those in the plural are where a part starts.
     LONGEST      no entry's text has more bytes
     DEPTH        the most pieces that SHORTER links together
     POWERS       BASE to the power of 0 to LONGEST, then a zero; in two words each
-    TOKEN_PIECES the piece of each of TOKEN_COUNT tokens; two to a word if PACKED is 1
-    PIECES       for each, PIECE_WIDTH words. Piece 0 stands for anything that ends a match
-    SEAMS        the bytes of SEAM_COUNT seams, as sorted unsigned words; then the piece of each
+    TOKEN_PIECES the piece of each of TOKEN_COUNT tokens, then that of any other id and of what
+                 comes before the reply; two to a word if PACKED is 1
+    PIECES       for each, PIECE_WIDTH words. Piece 0 is a text with which no match can go on
+    SEAMS        the last seam in each of SEAM_COUNT ranges, as an unsigned word; then the piece
+                 of each range. The first has only the empty seam, and the last has no end
     ENTRIES      for each of ENTRY_COUNT, by their hashes as signed numbers, ENTRY_WIDTH words
     BUCKETS      at (hash >> SHIFT) from here, its first entry; at the next word, its end
-    BANS         BAN_COUNT tokens, or -1. The first ALWAYS hold a phrase by themselves
+    BANS         BAN_COUNT tokens, or -1. The first ALWAYS are masked after any text. The first
+                 CERTAIN of those hold a match, whatever comes before and after them
     SPARED       the first id that is not among them
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from samplerkit.arrays import Ids
 from samplerkit.text.cache import cached_table, is_cached
-from samplerkit.text.folded import NO_TEXT, FoldedVocabulary, as_word, folded, foldings
-from samplerkit.text.hashed import BASE, HashSet, Strings, changes, powers
+from samplerkit.text.folded import LONGEST_CHARACTER, FoldedVocabulary, folded
+from samplerkit.text.folding import WORD_END, WORD_START, Match, fold_phrases
+from samplerkit.text.hashed import BASE, HashSet, Strings, changes, hash_of, powers
+from samplerkit.text.seams import Seams
 from samplerkit.text.vocabulary import Vocabulary
 
 LONGEST, DEPTH, TOKEN_COUNT, PACKED, SEAM_COUNT, ENTRY_COUNT, SHIFT, BAN_COUNT = range(8)
-ALWAYS, SPARED, POWERS, TOKEN_PIECES, PIECES, SEAMS, ENTRIES, BUCKETS, BANS, _HEADER = range(8, 18)
+ALWAYS, CERTAIN, SPARED = range(8, 11)
+POWERS, TOKEN_PIECES, PIECES, SEAMS, ENTRIES, BUCKETS, BANS, _HEADER = range(11, 19)
 
 # Both start with a hash, low word first. A piece is all of a text if that lies within a phrase.
 # Else it is the longest ending with which one begins, and has the LENGTH `CUT`. SHORTER is the
@@ -36,39 +43,45 @@ LENGTH, SHORTER, OPENING, ENDING, PIECE_WIDTH = range(2, 7)
 # An entry's tokens are those from FIRST to END among the bans.
 FIRST, END, ENTRY_WIDTH = range(2, 5)
 CUT = 1 << 16
-# The most bytes, and so tokens, of one character.
-LONGEST_CHARACTER = 4
+# An ENDING has one of these bits if it has the first byte of its character.
+FIRST_BYTE = 0x404040
 
 
-def phrase_table(vocabulary: Vocabulary, phrases: tuple[str, ...], spared: tuple[int, ...]) -> Ids:
+def phrase_table(
+    vocabulary: Vocabulary, phrases: tuple[str, ...], match: Match, spared: tuple[int, ...]
+) -> Ids:
     """Special tokens are never banned, and neither are those in `spared`."""
-    table = _compile(vocabulary, phrases)
-    ordinary = {it for it in spared if 0 <= it < table[TOKEN_COUNT]}
-    ordinary.difference_update(vocabulary.special_ids.tolist())
-    return _sparing(vocabulary, phrases, sorted(ordinary)) if ordinary else table
+    table, special = _compile(vocabulary, phrases, match), vocabulary.special_ids
+    ids = np.array([it for it in spared if 0 <= it < len(vocabulary.texts)], np.int64)
+    ordinary = ids[special.searchsorted(ids) == special.searchsorted(ids, "right")].tolist()
+    return _sparing(vocabulary, phrases, match, ordinary) if ordinary else table
 
 
-def is_compiled(vocabulary: Vocabulary, phrases: tuple[str, ...]) -> bool:
+def is_compiled(vocabulary: Vocabulary, phrases: tuple[str, ...], match: Match = "start") -> bool:
     """Whether `phrase_table` would be quick."""
-    return is_cached(_compile, vocabulary, phrases)
+    return is_cached(_compile, vocabulary, phrases, match)
 
 
 @cached_table
-def _sparing(vocabulary: Vocabulary, phrases: tuple[str, ...], spared: list[int]) -> Ids:
-    table = _compile(vocabulary, phrases).copy()
+def _sparing(
+    vocabulary: Vocabulary, phrases: tuple[str, ...], match: Match, spared: list[int]
+) -> Ids:
+    table = _compile(vocabulary, phrases, match).copy()
     bans = table[table[BANS] :]
     bans[np.isin(bans, spared)] = -1
     return table
 
 
 @cached_table
-def _compile(vocabulary: Vocabulary, given: tuple[str, ...]) -> Ids:
-    tokens, texts = folded(vocabulary), [phrase.casefold() for phrase in given]
-    phrases = _needed([text.encode() for text in texts])
-    seams = _seams(set("".join(texts)))
-    pieces, numbers, depth = _pieces(tokens, Strings([*seams.values()]), phrases)
-    of_tokens, of_seams = np.split(numbers, [len(tokens.by_beginning)])
-    entries, keys, bans, always = _entries(tokens, phrases)
+def _compile(vocabulary: Vocabulary, given: tuple[str, ...], match: Match) -> Ids:
+    tokens, phrases = folded(vocabulary), _needed(fold_phrases(given, match))
+    seams, token_count = Seams(tokens, given), len(tokens.by_beginning)
+    pieces, numbers, depth = _pieces(tokens, Strings(seams.texts), phrases)
+    # The first of the seams' texts is a break, which is also what any other id stands for.
+    of_tokens = numbers[: token_count + 1]
+    last_seams, of_seams = seams.ranges(numbers[token_count:])
+    is_certain, is_always = _holders(tokens, phrases, match)
+    entries, keys, bans, always = _entries(tokens, phrases, is_certain, is_always)
 
     longest = int(phrases.lengths.max()) + LONGEST_CHARACTER
     packed = len(pieces) <= 1 << 16
@@ -80,37 +93,26 @@ def _compile(vocabulary: Vocabulary, given: tuple[str, ...]) -> Ids:
         if packed
         else of_tokens,
         pieces.ravel(),
-        np.append(np.array([*seams], np.uint32).view(np.int32), of_seams),
+        np.append(last_seams.astype(np.uint32).view(np.int32), of_seams),
         entries.ravel(),
         buckets,
         bans,
     ]
-    sizes = [longest, depth, len(of_tokens), packed, len(seams), len(keys), 64 - bits, len(bans)]
-    spared = int(np.bincount(bans, minlength=len(of_tokens) + 1).argmin())
+    sizes = [longest, depth, token_count, packed, len(of_seams), len(keys), 64 - bits, len(bans)]
+    spared = int(np.bincount(bans, minlength=token_count + 1).argmin())
     starts = np.cumsum([_HEADER, *map(len, parts[:-1])])
     starts[BUCKETS - POWERS] += 1 << bits - 1
-    return np.concatenate([[*sizes, always, spared], starts, *parts], dtype=np.int32)
+    header = [*sizes, always, is_certain.sum(), spared, *starts]
+    return np.concatenate([header, *parts], dtype=np.int32)
 
 
 def _needed(texts: list[bytes]) -> Strings:
     """Without those that end in another. They ban nothing more, and would repeat a step's work."""
-    texts = [*dict.fromkeys(texts)]
     strings = Strings(texts)
     is_phrase = strings.wholes.has(strings.after())
     is_phrase[strings.starts] = False
     needless = set(strings.owners[is_phrase].tolist())
     return Strings([text for number, text in enumerate(texts) if number not in needless])
-
-
-def _seams(characters: set[str]) -> dict[int, bytes]:
-    """The folded text of each split character that matters, and of each start of one."""
-    texts = {it: it for it in characters if not it.isascii()}
-    texts |= {it: text for it, text in foldings().items() if not characters.isdisjoint(text)}
-    seams = {b"": b"", NO_TEXT: NO_TEXT}
-    for character, text in texts.items():
-        data = character.encode()
-        seams |= {data[:cut]: data[:cut] for cut in range(1, len(data))} | {data: text.encode()}
-    return dict(sorted((as_word(data), text) for data, text in seams.items()))
 
 
 def _pieces(tokens: FoldedVocabulary, seams: Strings, phrases: Strings) -> tuple[Ids, Ids, int]:
@@ -143,21 +145,48 @@ def _pieces(tokens: FoldedVocabulary, seams: Strings, phrases: Strings) -> tuple
     return pieces, numbers[firsts], int(np.diff(firsts, append=len(places)).max())
 
 
-def _entries(tokens: FoldedVocabulary, phrases: Strings) -> tuple[Ids, Ids, Ids, int]:
-    """The entries, their hashes, the bans, and how many of those hold always."""
+def _holders(
+    tokens: FoldedVocabulary, phrases: Strings, match: Match
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Whether each token holds a match; and whether it does if a word ends with it."""
     holds_one = np.zeros(len(tokens.by_beginning), bool)
     for holders, _ in tokens.bodies.occurrences(phrases):
         holds_one[holders] = True
-    always = np.flatnonzero(holds_one)
+    may_hold_one = holds_one.copy()
+    if match == "word":
+        is_phrase = phrases.wholes.has(tokens.body_endings * BASE + hash_of(WORD_END))
+        may_hold_one[tokens.bodies.owners[is_phrase]] = True
+    return holds_one, may_hold_one
 
+
+def _entries(
+    tokens: FoldedVocabulary,
+    phrases: Strings,
+    is_certain: NDArray[np.bool_],
+    is_always: NDArray[np.bool_],
+) -> tuple[Ids, Ids, Ids, int]:
+    """The entries, their hashes, the bans, and how many of those hold always."""
     keys, first, end = tokens.completions(phrases)
-    opened, closed = (np.bincount(it, minlength=len(holds_one) + 1) for it in (first, end))
-    is_listed = ((opened - closed).cumsum()[:-1] > 0) & ~holds_one[tokens.by_beginning]
-    places = len(always) + np.append(0, is_listed.cumsum())
-    first, end = places[first], places[end]
+    ranked, word_start = tokens.by_beginning, hash_of(WORD_START)
+
+    def in_runs(chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        opened, closed = (np.bincount(it[chosen], minlength=len(ranked) + 1) for it in (first, end))
+        return (opened - closed).cumsum()[:-1] > 0
+
+    is_always = is_always[ranked] | in_runs(keys == 0)
+    always = np.append(np.flatnonzero(is_certain), ranked[is_always & ~is_certain[ranked]])
+    # Each phrase may have a run for the start of a word. As one entry they cost a step far less.
+    starting = ranked[in_runs(keys == word_start) & ~is_always]
+    is_begun = (keys != 0) & (keys != word_start)
+    is_listed = in_runs(is_begun) & ~is_always
+    bans: Ids = np.concatenate([always, starting, ranked[is_listed]])
+
+    places = len(always) + len(starting) + np.append(0, is_listed.cumsum())
+    keys = np.append(keys[is_begun], word_start)
+    first = np.append(places[first[is_begun]], len(always))
+    end = np.append(places[end[is_begun]], len(always) + len(starting))
     kept = np.flatnonzero(first < end)
     kept = kept[keys[kept].argsort()]
-    bans: Ids = np.append(always, tokens.by_beginning[is_listed])
     return _records(keys[kept], first[kept], end[kept]), keys[kept], bans, len(always)
 
 

@@ -6,6 +6,7 @@ from torch.nn.functional import pad
 
 from samplerkit.backends.plain.rows import Rows
 from samplerkit.text import phrases as at
+from samplerkit.text.folded import LONGEST_CHARACTER
 
 _LAST = torch.iinfo(torch.int64).max
 
@@ -15,7 +16,7 @@ def completing_tokens(rows: Rows) -> Tensor:
     keys = _hashes_of_endings(rows).sort(1).values
     numbers, exists = _numbers(rows, at.ENTRY_COUNT)
     entries = rows.table(at.ENTRIES) + at.ENTRY_WIDTH * numbers
-    holds = exists & _search(keys, _wide(rows, entries))[1]
+    holds = exists & _is_among(keys, _wide(rows, entries))
 
     numbers, exists = _numbers(rows, at.BAN_COUNT)
     edges = keys.new_zeros((len(keys), numbers.shape[1] + 1))
@@ -45,36 +46,36 @@ def _hashes_of_endings(rows: Rows) -> Tensor:
 def _recent_pieces(rows: Rows) -> Tensor:
     """Newest first: the seam after each generated token, then its body."""
     generated = rows.among_last(rows.history, rows.positions - rows.setting("prompt_length"))
-    # Folding may leave one byte of three.
-    size = min(3 * _most(rows, at.LONGEST), rows.history.shape[1])
-    recent = pad(rows.history.where(generated, -1), (at.LONGEST_CHARACTER, 0), value=-1)
-    recent = recent.flip(1).narrow(1, 0, size + at.LONGEST_CHARACTER)
-    packed = rows.table(at.PACKED)
+    # Folding may leave one byte of three. The start of the history is read as one more token.
+    size = min(3 * _most(rows, at.LONGEST), rows.history.shape[1] + 1)
+    recent = pad(rows.history.where(generated, -1), (LONGEST_CHARACTER + 1, 0), value=-1)
+    recent = recent.flip(1).narrow(1, 0, size + LONGEST_CHARACTER)
+    packed, count = rows.table(at.PACKED), rows.table(at.TOKEN_COUNT).long()
+    recent = recent.where((recent >= 0) & (recent < count), count)
     words = rows.table(rows.table(at.TOKEN_PIECES) + (recent >> packed)).long()
     bodies = (words >> 16 * (recent & packed) & 0xFFFF).where(packed > 0, words)
-    bodies = bodies.where((recent >= 0) & (recent < rows.table(at.TOKEN_COUNT)), 0)
 
     endings = _word(rows, bodies, at.ENDING)
-    is_middle = endings & 0xC0 == 0x80
-    widths = 8 * ((endings > 0).long() + (endings > 0xFF) + (endings > 0xFFFF))
+    is_middle = (endings != 0) & (endings & at.FIRST_BYTE == 0)
     seams = pad(_word(rows, bodies, at.OPENING), (1, 0)).narrow(1, 0, size)
     goes_on = pad(is_middle, (1, 0)).narrow(1, 0, size).logical_not()
-    for back in range(at.LONGEST_CHARACTER):
-        longer = seams << widths.narrow(1, back, size) | endings.narrow(1, back, size)
+    for back in range(LONGEST_CHARACTER):
+        widths = (seams > 0).long() + (seams > 0xFF) + (seams > 0xFFFF) + (seams > 0xFFFFFF)
+        longer = endings.narrow(1, back, size) << 8 * widths | seams
         seams, goes_on = longer.where(goes_on, seams), goes_on & is_middle.narrow(1, back, size)
     return torch.stack([_pieces_of(rows, seams), bodies.narrow(1, 0, size)], 2).flatten(1)
 
 
 def _pieces_of(rows: Rows, seams: Tensor) -> Tensor:
     numbers, exists = _numbers(rows, at.SEAM_COUNT)
-    known = rows.table(rows.table(at.SEAMS) + numbers).long() & 0xFFFFFFFF
-    places, found = _search(known.where(exists, _LAST), seams)
-    return rows.table(rows.table(at.SEAMS) + rows.table(at.SEAM_COUNT) + places).long() * found
+    lasts = rows.table(rows.table(at.SEAMS) + numbers).long() & 0xFFFFFFFF
+    places = torch.searchsorted(lasts.where(exists, _LAST), seams.clamp(max=0xFFFFFFFF))
+    return rows.table(rows.table(at.SEAMS) + rows.table(at.SEAM_COUNT) + places).long()
 
 
-def _search(ranked: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+def _is_among(ranked: Tensor, wanted: Tensor) -> Tensor:
     places = torch.searchsorted(ranked, wanted.contiguous()).clamp(max=ranked.shape[1] - 1)
-    return places, ranked.gather(1, places) == wanted
+    return ranked.gather(1, places) == wanted
 
 
 def _most(rows: Rows, word: int) -> int:

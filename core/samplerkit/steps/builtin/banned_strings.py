@@ -9,6 +9,7 @@ from pydantic import BeforeValidator
 from samplerkit.arrays import Ids
 from samplerkit.steps.base import HistoryStep, Setting
 from samplerkit.steps.values import items
+from samplerkit.text.folding import Match
 from samplerkit.text.phrases import phrase_table
 from samplerkit.text.vocabulary import Tokens
 
@@ -57,12 +58,14 @@ class BannedStrings(HistoryStep):
     name = "banned_strings"
     place = 5
     switches = {"banned_strings": Setting((), annotation=Phrases, in_table=True)}
-    example = {"banned_strings": ("e", "ab")}
+    tuning = {"banned_strings_match": Setting("start", annotation=Match, in_table=True)}
+    example = {"banned_strings": ("e", "ab"), "banned_strings_match": "anywhere"}
     runs_first = True
 
     def make_table(self, settings: Any, tokens: Tokens) -> Ids:
         assert tokens.vocabulary is not None
-        return phrase_table(tokens.vocabulary, settings.banned_strings, tokens.end_ids)
+        phrases, match = settings.banned_strings, settings.banned_strings_match
+        return phrase_table(tokens.vocabulary, phrases, match, tokens.end_ids)
 
     def apply(self, rows: Rows) -> Tensor:
         from samplerkit.backends.plain.phrases import completing_tokens

@@ -10,6 +10,7 @@ from samplerkit.backends.cpu.row import Row
 from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.backends.plain.hits import mask_hits
 from samplerkit.text import phrases as at
+from samplerkit.text.folded import LONGEST_CHARACTER
 
 
 def apply(row: Row) -> None:
@@ -39,7 +40,7 @@ def _piece(table: Ids, number: int) -> int:
 @inline
 def _piece_of_token(table: Ids, token: int, vocab_size: int) -> int:
     if not 0 <= token < min(vocab_size, table[at.TOKEN_COUNT]):
-        return _piece(table, 0)
+        token = table[at.TOKEN_COUNT]
     word = table[table[at.TOKEN_PIECES] + (token >> table[at.PACKED])]
     return _piece(table, word >> 16 * (token & 1) & 0xFFFF if table[at.PACKED] else word)
 
@@ -51,7 +52,7 @@ def _piece_of_seam(table: Ids, seam: int) -> int:
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if table[middle] & 0xFFFFFFFF < seam else (low, middle)
-    return _piece(table, table[low + count] if table[low] & 0xFFFFFFFF == seam else 0)
+    return _piece(table, table[low + count])
 
 
 @kernel(*for_histories(INT, IDS32, INT))
@@ -63,14 +64,15 @@ def _runs(history: Ids, start: int, table: Ids, vocab_size: int) -> list[tuple[n
     while later_bytes <= table[at.LONGEST]:
         piece, seam = body, opening
         if is_seam:
-            for _ in range(at.LONGEST_CHARACTER):
+            for _ in range(LONGEST_CHARACTER):
                 unread -= 1
                 body = _piece_of_token(
                     table, history[unread] if unread >= start else -1, vocab_size
                 )
                 ending, opening = table[body + at.ENDING], table[body + at.OPENING]
-                seam = seam << 8 * ((ending > 0) + (ending > 0xFF) + (ending > 0xFFFF)) | ending
-                if ending & 0xC0 != 0x80:
+                seam_bytes = (seam > 0) + (seam > 0xFF) + (seam > 0xFFFF) + (seam > 0xFFFFFF)
+                seam |= int(np.int64(ending) << 8 * seam_bytes)
+                if ending == 0 or ending & at.FIRST_BYTE:
                     break
             piece = _piece_of_seam(table, seam) if seam else -1
         is_seam = not is_seam
@@ -98,12 +100,12 @@ def _completing(history: Ids, start: int, table: Ids, vocab_size: int) -> Ids:
     runs, bans = _runs(history, start, table, vocab_size), table[table[at.BANS] :]
     tokens = np.empty(sum([end - first for first, end in runs]), np.int64)
     # Runs may overlap, and no token may be there twice.
-    seen, count = np.zeros(len(bans) // 64 + 1, np.int64), 0
+    seen, count = np.zeros(table[at.TOKEN_COUNT] // 64 + 1, np.int64), 0
     for first, end in runs:
-        for place in range(first, end):
-            if 0 <= bans[place] < vocab_size and not seen[place >> 6] >> (place & 63) & 1:
-                seen[place >> 6] |= 1 << (place & 63)
-                tokens[count] = bans[place]
+        for token in bans[first:end]:
+            if 0 <= token < vocab_size and not seen[token >> 6] >> (token & 63) & 1:
+                seen[token >> 6] |= 1 << (token & 63)
+                tokens[count] = token
                 count += 1
     return tokens[:count]
 

@@ -7,6 +7,7 @@ from samplerkit.backends.gpu.history import History, any_of, history_of, read
 from samplerkit.backends.gpu.passes import Split
 from samplerkit.backends.gpu.records import TABLE, Row, jit, table_at
 from samplerkit.text import phrases as at
+from samplerkit.text.folded import LONGEST_CHARACTER
 
 _LONGEST, _POWERS, _ALWAYS, _BANS = map(tl.constexpr, (at.LONGEST, at.POWERS, at.ALWAYS, at.BANS))
 _TOKEN_PIECES, _TOKEN_COUNT = map(tl.constexpr, (at.TOKEN_PIECES, at.TOKEN_COUNT))
@@ -15,7 +16,7 @@ _PIECES, _PIECE_WIDTH, _LENGTH = map(tl.constexpr, (at.PIECES, at.PIECE_WIDTH, a
 _SHORTER, _OPENING, _ENDING = map(tl.constexpr, (at.SHORTER, at.OPENING, at.ENDING))
 _BUCKETS, _SHIFT, _ENTRIES = map(tl.constexpr, (at.BUCKETS, at.SHIFT, at.ENTRIES))
 _ENTRY_WIDTH, _FIRST, _END = map(tl.constexpr, (at.ENTRY_WIDTH, at.FIRST, at.END))
-_LONGEST_CHARACTER = tl.constexpr(at.LONGEST_CHARACTER)
+_LONGEST_CHARACTER, _FIRST_BYTE = map(tl.constexpr, (LONGEST_CHARACTER, at.FIRST_BYTE))
 # How many tokens of the reply are read at a time, and how many are banned.
 _READ, _BANNED = tl.constexpr(16), tl.constexpr(1024)
 
@@ -83,14 +84,14 @@ def _seams_and_bodies(
     bodies, following = _bodies(reply, table, positions), _bodies(reply, table, positions + 1)
     seams = _word(table, following, _OPENING).to(tl.int64)
     # A token from the middle of a character is part of the next seam.
-    going = is_seam & (_word(table, following, _ENDING) & 0xC0 != 0x80)
+    going = is_seam & ~_is_middle(_word(table, following, _ENDING))
     earlier, back = bodies, 0
     while any_of(going):
         endings = _word(table, earlier, _ENDING)
-        widths = (endings > 0).to(tl.int64) + (endings > 0xFF) + (endings > 0xFFFF)
-        seams = tl.where(going, seams << 8 * widths | endings, seams)
+        widths = (seams > 0).to(tl.int64) + (seams > 0xFF) + (seams > 0xFFFF) + (seams > 0xFFFFFF)
+        seams = tl.where(going, endings.to(tl.int64) << 8 * widths | seams, seams)
         back += 1
-        going &= (endings & 0xC0 == 0x80) & (back < _LONGEST_CHARACTER)
+        going &= _is_middle(endings) & (back < _LONGEST_CHARACTER)
         earlier = _bodies(reply, table, tl.where(going, positions - back, -1))
 
     known, count = table + tl.load(table + _SEAMS), tl.load(table + _SEAM_COUNT)
@@ -100,16 +101,20 @@ def _seams_and_bodies(
         middle = (low + high) // 2
         is_below = (low < high) & (_unsigned(tl.load(known + middle)) < seams)
         low, high = tl.where(is_below, middle + 1, low), tl.where(is_below, high, middle)
-    found = tl.load(known + count + low, mask=_unsigned(tl.load(known + low)) == seams, other=0)
-    return tl.where(is_seam, found, bodies)
+    return tl.where(is_seam, tl.load(known + count + low), bodies)
+
+
+@jit
+def _is_middle(endings: tl.tensor) -> tl.tensor:
+    return (endings != 0) & (endings & _FIRST_BYTE == 0)
 
 
 @jit
 def _bodies(reply: History, table: tl.tensor, positions: tl.tensor) -> tl.tensor:
     tokens, packed = read(reply, positions, True), tl.load(table + _PACKED)
-    is_known = (tokens >= 0) & (tokens < tl.load(table + _TOKEN_COUNT))
-    start = table + tl.load(table + _TOKEN_PIECES)
-    words = tl.load(start + (tokens >> packed), mask=is_known, other=0)
+    count = tl.load(table + _TOKEN_COUNT)
+    tokens = tl.where((tokens >= 0) & (tokens < count), tokens, count)
+    words = tl.load(table + tl.load(table + _TOKEN_PIECES) + (tokens >> packed))
     return tl.where(packed > 0, (words >> 16 * (tokens & 1)) & 0xFFFF, words)
 
 
