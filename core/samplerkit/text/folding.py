@@ -41,7 +41,8 @@ def simplify(text: str) -> str:
 def foldings() -> dict[str, str]:
     """The characters of several bytes that `simplify` changes, and what they become."""
     characters = map(chr, range(0x80, END_OF_ALPHABETS))
-    return {it: text for it in characters if (text := simplify(it)) != it}
+    changed = (it for it in characters if it.casefold() != it or ord(it) in _STRAIGHT_QUOTES)
+    return {it: simplify(it) for it in changed}
 
 
 def _fold_phrase(phrase: str, match: Match) -> bytes:

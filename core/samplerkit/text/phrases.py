@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 from samplerkit.arrays import Ids
 from samplerkit.text.cache import cached_table, is_cached
 from samplerkit.text.folded import LONGEST_CHARACTER, FoldedVocabulary, folded
-from samplerkit.text.folding import WORD_END, WORD_START, Match, fold_phrases
+from samplerkit.text.folding import NO_TEXT, WORD_END, WORD_START, Match, fold_phrases
 from samplerkit.text.hashed import BASE, HashSet, Strings, changes, hash_of, powers
 from samplerkit.text.seams import Seams
 from samplerkit.text.vocabulary import Vocabulary
@@ -51,10 +51,12 @@ def phrase_table(
     vocabulary: Vocabulary, phrases: tuple[str, ...], match: Match, spared: tuple[int, ...]
 ) -> Ids:
     """Special tokens are never banned, and neither are those in `spared`."""
-    table, special = _compile(vocabulary, phrases, match), vocabulary.special_ids
+    special = vocabulary.special_ids
     ids = np.array([it for it in spared if 0 <= it < len(vocabulary.texts)], np.int64)
     ordinary = ids[special.searchsorted(ids) == special.searchsorted(ids, "right")].tolist()
-    return _sparing(vocabulary, phrases, match, ordinary) if ordinary else table
+    if ordinary:
+        return _sparing(vocabulary, phrases, match, ordinary)
+    return _compile(vocabulary, phrases, match)
 
 
 def is_compiled(vocabulary: Vocabulary, phrases: tuple[str, ...], match: Match = "start") -> bool:
@@ -120,7 +122,8 @@ def _pieces(tokens: FoldedVocabulary, seams: Strings, phrases: Strings) -> tuple
     bodies, nothing = tokens.bodies, np.zeros(len(seams.lengths), np.int64)
     inside = [HashSet(found).hashes for _, found in phrases.occurrences(bodies)]
     is_inside = HashSet(np.concatenate([[0], *inside])).has(bodies.hashes)
-    is_whole = np.append(is_inside, nothing == 0)
+    is_whole = np.append(is_inside, np.ones(len(seams.lengths), bool))
+    is_whole[len(is_inside) + seams.owners[seams.data == ord(NO_TEXT)]] = False
     starts = np.append(bodies.starts, seams.starts + len(bodies.owners))
     hashes = np.append(tokens.body_endings, seams.after())
 
