@@ -5,7 +5,8 @@ import torch
 from hypothesis import given, settings
 
 from samplerkit import Chain, SettingsError, apply
-from samplerkit.engine import GO_ON, Capabilities, End, Request, Vocabulary, Watch, Write, admit
+from samplerkit.engine import Capabilities, Request, Vocabulary, admit
+from samplerkit.engine.scheduler import GO_ON, End, Watch, Write
 from tests.core.strategies import generators
 from tests.support.reply_definition import Family, budget_closes
 

@@ -106,6 +106,9 @@ def _choose(policy: Policy, wanted: object, request: Request) -> Choice:
     if request.takes_defaults:
         choice = policy.choose(request.model, wanted, request.must_copy)
     defaults = (guard, *choice.defaults)
+    budget = policy.thinking_budgets.get(request.effort or "")
+    if request.takes_defaults and budget is not None:
+        defaults += (Profile({THINKING_BUDGET: budget}),)
     if request.ignores_eos and any("loop_guard" in profile.values for profile in defaults):
         defaults += (Profile({"loop_guard": False}),)
     return replace(choice, defaults=defaults)

@@ -1,12 +1,14 @@
 """What admission has decided for one request."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from samplerkit.engine.capabilities import Capabilities
+from samplerkit.engine.division import divide
+from samplerkit.engine.request import Request
 from samplerkit.reply.markers import Markers
-from samplerkit.reply.rules import watch_rules
+from samplerkit.reply.rules import Abilities, watch_rules
 from samplerkit.reply.settings import GUARD, THINKING_BUDGET
 from samplerkit.reply.watch import WatchRules
 from samplerkit.runtime.chain import Chain, needed_end_ids
@@ -20,6 +22,7 @@ from samplerkit.text.vocabulary import Tokens
 
 # A client chooses its own end ids, and a plan may serve many requests.
 _MOST_KEPT = 8
+_NO_PHRASES = {"banned_strings": ()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,10 +72,27 @@ class Plan:
         """Whether the chain has any step, and is not there only for the reply as a whole."""
         return self.chain is not None and any(map(active_steps, self.chain.by_part()))
 
+    @property
+    def rewinds(self) -> bool:
+        """Whether banned strings are taken back, and masked only once the retries have run out."""
+        engine = self.capabilities
+        can = engine.rewinds and not (self.has_grammar or engine.no_writing or engine.no_guard)
+        return can and bool(self.settings.banned_strings)
+
+    def with_embeddings(self) -> "Plan":
+        """For a request whose prompt turns out to hold embeddings."""
+        if not self.chain_samples:
+            return self
+        request = Request(has_embeddings=True)
+        chain, engine = divide(self.settings, True, self.markers, self.capabilities, request)
+        return replace(self, chain=chain, engine=engine)
+
     def fields(self) -> dict[str, Any]:
-        """As JSON, for admission elsewhere. There a guard that was turned off must stay off."""
-        off = {"loop_guard": False} if "loop_guard" in self.settings.model_fields_set else {}
-        return off | self.settings.model_dump(mode="json", exclude_defaults=True)
+        """As JSON, for admission elsewhere. There a step that was turned off must stay off."""
+        fields = self.settings.model_dump(mode="json", exclude_unset=True)
+        if self.bans:
+            fields["custom_token_bans"] = list(self.bans)
+        return fields
 
     def watch_rules(self, end_ids: Iterable[int] = ()) -> WatchRules | None:
         """For the `Watch` of an engine that `runs_guard`. None if there is nothing to watch."""
@@ -89,7 +109,7 @@ class Plan:
     def check_closings(self) -> None:
         """Refuses a message or marker that cannot close a thought, before a stream has begun."""
         if GUARD.is_active(self.settings) or THINKING_BUDGET.is_active(self.settings):
-            self._new_rules(())
+            self._new_rules((), builds_phrases=False)
 
     def start(
         self,
@@ -109,10 +129,11 @@ class Plan:
         seed = self.settings.seed if seed is None else seed
         return Chain.of(recipe, seed, prompt_length, max_tokens)
 
-    def _new_rules(self, end_ids: Iterable[int]) -> WatchRules | None:
-        writes = not self.capabilities.no_writing
-        tokens = self._tokens(end_ids)
-        return watch_rules(self.settings, tokens, self.markers, self.has_grammar, writes)
+    def _new_rules(self, end_ids: Iterable[int], builds_phrases: bool = True) -> WatchRules | None:
+        engine = self.capabilities
+        can = Abilities(not engine.no_writing, self.rewinds, engine.defers_stops)
+        settings = self.settings if builds_phrases else self.settings.model_copy(update=_NO_PHRASES)
+        return watch_rules(settings, self._tokens(end_ids), self.markers, self.has_grammar, can)
 
     def _tokens(self, end_ids: Iterable[int]) -> Tokens:
         engine = self.capabilities

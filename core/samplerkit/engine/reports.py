@@ -71,9 +71,7 @@ def step_names(plan: Plan) -> list[str]:
 def header(plan: Plan) -> bytes:
     """Every name in it is ours or the operator's, never a client's."""
     watching = ["loop_guard"] if plan.settings.loop_guard == "watch" else []
-    bans = (
-        ["rewind" if plan.capabilities.rewinds else "mask"] if plan.settings.banned_strings else []
-    )
+    bans = ["rewind" if plan.rewinds else "mask"] if plan.settings.banned_strings else []
     parts: dict[str, Iterable[str]] = {
         "preset": filter(None, [plan.preset]),
         "steps": [name for name in step_names(plan) if name not in watching],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from samplerkit.config.presets.request_fields import as_switch
 from samplerkit.settings import Settings
@@ -26,6 +26,7 @@ class Request:
     # The `max_tokens` and `thinking_token_budget` that it has sent.
     budgets: Mapping[str, int] = field(default_factory=dict)
     calls_tools: bool = False
+    must_call: bool = False
     # The engine's own cap on `max_tokens`, which a policy does not lift.
     most_tokens: int | None = None
     # Whether a schema or a grammar constrains it.
@@ -45,14 +46,20 @@ class Request:
         """Tool calls and structured output repeat names and punctuation, and must be free to."""
         return self.calls_tools or self.has_grammar
 
+    @property
+    def calls(self) -> Literal["none", "auto", "forced"]:
+        """ "forced" where a grammar makes the whole answer a call."""
+        return ("forced" if self.must_call else "auto") if self.calls_tools else "none"
+
     @staticmethod
     def of(body: Mapping[str, Any], **facts: Any) -> Request:
         """From the body of an OpenAI-style request."""
         choice, model = body.get("tool_choice"), body.get("model")
         calls_tools = bool(body.get("tools")) and choice != "none"
         shape = body.get("response_format") or _part(body.get("text"), "format")
+        must_call = calls_tools and choice not in (None, "auto")
         has_grammar = (
-            (calls_tools and choice not in (None, "auto"))
+            must_call
             or _part(shape, "type") not in (None, "text")
             or body.get("structured_outputs") is not None
         )
@@ -68,6 +75,7 @@ class Request:
             model=model if isinstance(model, str) else None,
             budgets=budgets,
             calls_tools=calls_tools,
+            must_call=must_call,
             has_grammar=has_grammar,
             has_stop_strings=bool(body.get("stop")),
             effort=effort if isinstance(effort, str) else None,

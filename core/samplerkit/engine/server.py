@@ -7,17 +7,22 @@ import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from samplerkit.config.names import settings_in
 from samplerkit.config.policy import Policy
 from samplerkit.config.policy_file import Config
+from samplerkit.config.reading import settings_asked
 from samplerkit.engine.admission import admit
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.live_policy import LivePolicy
 from samplerkit.engine.plan import Plan
 from samplerkit.engine.request import Request
+from samplerkit.errors import SettingsError
 from samplerkit.text.folded import folded
+from samplerkit.text.matcher import has_matcher_tables
 from samplerkit.text.phrases import is_compiled
 from samplerkit.text.vocabulary import Vocabulary
 
@@ -25,6 +30,10 @@ from samplerkit.text.vocabulary import Vocabulary
 _LIGHT = 512
 # Seconds of rest for each second of work on large settings.
 _REST = 4
+
+_WATCHERS = {"loop_guard": True, "thinking_token_budget": 0, "parts_optional": True}
+# A guard is refused without an end id, and the request's own may not have been seen yet.
+_NO_END_YET = (-1,)
 
 Result = TypeVar("Result")
 
@@ -53,15 +62,25 @@ class Server:
         logger: logging.Logger,
     ) -> None:
         self._policy = LivePolicy(config, capabilities, logger)
-        # This part of compiling banned strings is in Python, and would hold up the event loop.
-        if (vocabulary := Vocabulary.if_readable(capabilities().tokenizer)) is not None:
-            folded(vocabulary)
+        self._capabilities, self._has_policy = capabilities, config is not None
+        self.read_vocabulary()
         # One thread each. More would only take the interpreter from the event loop, and with a
         # single queue, requests with large settings would hold up all the others.
         self._light = ThreadPoolExecutor(1, "samplerkit")
         self._heavy = ThreadPoolExecutor(1, "samplerkit-heavy")
         self._compiler = ThreadPoolExecutor(1, "samplerkit-compiler")
         self._heavy_pace, self._compiler_pace = _Pace(), _Pace()
+
+    def read_vocabulary(self) -> None:
+        """Make the tables that depend on the model alone. Much of that is in Python, and at a
+        request it would hold up the event loop.
+        """
+        engine = self._capabilities()
+        if (vocabulary := Vocabulary.if_readable(engine.tokenizer)) is not None:
+            folded(vocabulary)
+            # If the model's own markers are at fault, a request that needs them is told.
+            with suppress(SettingsError):
+                admit(_WATCHERS, {}, replace(engine, runs_guard=True, no_guard=None))
 
     def policy(self) -> Policy:
         """Read again if one of its files has changed. After a bad edit, the last good one."""
@@ -77,9 +96,9 @@ class Server:
         """The plan, with its tables built for these end ids, so that starting a chain is quick."""
 
         def build(plan: Plan) -> None:
+            plan.watch_rules(end_ids)
             if plan.chain is not None:
-                # A guard is refused without any, and the request's own may not have been seen yet.
-                plan.start(end_ids=end_ids or [-1] * bool(plan.chain.loop_guard))
+                plan.start(end_ids=end_ids or _NO_END_YET)
 
         def work() -> tuple[Plan, bool]:
             plan = admit(fields, self.policy(), capabilities, request)
@@ -93,6 +112,11 @@ class Server:
                 self._compiler_pace.run(lambda: build(plan))
             build(plan)
 
+        if not (
+            self._has_policy or request.extra or settings_asked(fields, capabilities.own_fields)
+        ):
+            # With nothing to read or to build, the way to a thread would take longest.
+            return admit(fields, self.policy(), capabilities, request)
         run = asyncio.get_running_loop().run_in_executor
         if _size(fields) + _size(request.extra) <= _LIGHT:
             plan, is_slow = await run(self._light, work)
@@ -105,9 +129,12 @@ class Server:
 
 def _has_new_phrases(plan: Plan) -> bool:
     """However short a list of banned strings is, compiling it reads the whole vocabulary."""
-    if plan.chain is None or not plan.chain.banned_strings:
+    phrases = plan.settings.banned_strings, plan.settings.banned_strings_match
+    if not plan.settings.banned_strings:
         return False
-    return not is_compiled(Vocabulary.of(plan.capabilities.tokenizer), plan.chain.banned_strings)
+    if plan.rewinds and not has_matcher_tables(*phrases):
+        return True
+    return not is_compiled(Vocabulary.of(plan.capabilities.tokenizer), *phrases)
 
 
 def _size(fields: Any) -> int:

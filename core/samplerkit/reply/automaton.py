@@ -34,6 +34,7 @@ class _Phase(Enum):
     TOOL_CALL = auto()
 
 
+_UNANSWERED = (_Phase.BEFORE_ANSWER, _Phase.THOUGHT)
 _PARTS = {_Phase.THOUGHT: Part.THOUGHT, _Phase.TOOL_CALL: Part.TOOL_CALL}
 
 
@@ -204,7 +205,8 @@ def _compile(
             _PARTS.get(state.phase, Part.ANSWER),
             numbers[rules.after_prompt(state)],
             bool(state.begun),
-            markers.thought.reopens or state.phase in (_Phase.BEFORE_ANSWER, _Phase.THOUGHT),
+            markers.thought.reopens or state.phase in _UNANSWERED,
+            state.phase in _UNANSWERED,
             end_tokens.get(state.begun, end_tokens[()]) if state.phase is _Phase.THOUGHT else -1,
         )
         for state in states

@@ -26,8 +26,9 @@ from samplerkit.arrays import Ids
 
 TOKEN_COUNT, CLASS_COUNT, CLASSES, TURN_FLAGS, MOVES, STATES, HEADER_WIDTH = range(7)
 # IN_MARKER: 1 if a marker of several tokens may have begun. MAY_THINK: 0 if no thought can follow.
+# AWAITS_ANSWER: 1 in a thought, and until there is answer text or a call.
 # END_TOKEN: in a thought, the token that brings its end marker one token nearer; else -1.
-PART, AFTER_PROMPT, IN_MARKER, MAY_THINK, END_TOKEN, STATE_WIDTH = range(6)
+PART, AFTER_PROMPT, IN_MARKER, MAY_THINK, AWAITS_ANSWER, END_TOKEN, STATE_WIDTH = range(7)
 TEXT = 0
 
 
@@ -124,6 +125,10 @@ class PartReader:
         return bool(self._word(MAY_THINK))
 
     @property
+    def awaits_answer(self) -> bool:
+        return bool(self._word(AWAITS_ANSWER))
+
+    @property
     def end_token(self) -> int:
         return self._word(END_TOKEN)
 
@@ -132,6 +137,11 @@ class PartReader:
 
     def _word(self, word: int) -> int:
         return int(self._table[self._table[STATES] + self.state * STATE_WIDTH + word])
+
+
+def has_spelt_markers(table: Ids) -> bool:
+    """Whether any marker has several tokens."""
+    return bool(table[table[STATES] + IN_MARKER :: STATE_WIDTH].any())
 
 
 def move(table: Any, state: int, token: int) -> tuple[int, bool]:

@@ -1,6 +1,6 @@
 """From a request's settings and its model's markers to the rules of its watchers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from samplerkit.arrays import Ids
 from samplerkit.errors import SettingsError
@@ -8,9 +8,11 @@ from samplerkit.reply.automaton import parts_table, spelling
 from samplerkit.reply.budget import BudgetRules
 from samplerkit.reply.guard import GuardRules
 from samplerkit.reply.markers import Markers
-from samplerkit.reply.parts import Part, PartReader
+from samplerkit.reply.parts import Part, PartReader, has_spelt_markers
+from samplerkit.reply.rewinding import RewindRules
 from samplerkit.reply.settings import NEED_A_CALL, NEED_A_THOUGHT, THINKING_BUDGET, is_set
 from samplerkit.reply.watch import WatchRules
+from samplerkit.text.matcher import matcher_tables
 from samplerkit.text.sentences import sentence_table
 from samplerkit.text.vocabulary import Tokens
 
@@ -36,14 +38,23 @@ def table_of(tokens: Tokens, markers: Markers) -> Ids | None:
     return parts_table(tokens.vocabulary, markers, tokens.end_ids)
 
 
+class Abilities(NamedTuple):
+    """What an engine's adapter can do for a request, besides ending it."""
+
+    writes: bool = True
+    rewinds: bool = False
+    defers_stops: bool = False
+
+
 def watch_rules(
-    settings: Any, tokens: Tokens, markers: Markers, has_grammar: bool = False, writes: bool = True
+    settings: Any, tokens: Tokens, markers: Markers, has_grammar: bool, can: Abilities
 ) -> WatchRules | None:
-    """`writes` is False where the engine cannot write into the reply."""
     has_budget = THINKING_BUDGET.is_active(settings)
-    if not (settings.loop_guard or has_budget):
+    rewinds = can.rewinds and bool(settings.banned_strings)
+    defers_stops = can.defers_stops and settings.ensure_answer
+    if not (settings.loop_guard or has_budget or rewinds or defers_stops):
         return None
-    guard = budget = None
+    guard = budget = rewinding = None
     if settings.loop_guard:
         message, end_marker = _closing(settings, "loop_message", tokens, markers)
         guard = GuardRules(
@@ -52,7 +63,7 @@ def watch_rules(
             loop_data_tokens=settings.loop_data_tokens,
             has_grammar=has_grammar,
             ends_with_error=settings.loop_finish == "error",
-            closing=message + end_marker if writes else (),
+            closing=message + end_marker if can.writes else (),
             symbols=None,
         )
     if has_budget:
@@ -63,7 +74,19 @@ def watch_rules(
             *_closing(settings, "thinking_message", tokens, markers),
             sentence_table(tokens.vocabulary),
         )
-    return WatchRules(table_of(tokens, markers), guard, budget)
+    table = table_of(tokens, markers)
+    if rewinds:
+        assert tokens.vocabulary is not None
+        phrases = settings.banned_strings, settings.banned_strings_match
+        rewinding = RewindRules(
+            matcher_tables(tokens.vocabulary, *phrases),
+            tokens.end_ids + tokens.marker_ids,
+            table if table is not None and has_spelt_markers(table) else None,
+        )
+    knows_calls = bool(markers.call.starts)
+    return WatchRules(
+        table, guard, budget, rewinding, knows_calls, defers_stops, settings.loop_log_text
+    )
 
 
 def _closing(

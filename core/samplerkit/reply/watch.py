@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache, cached
 
 from samplerkit.arrays import Ids
 from samplerkit.reply.budget import Budget, BudgetRules
 from samplerkit.reply.guard import Guard, GuardRules
 from samplerkit.reply.reply import NEVER, Reply, Watcher
-from samplerkit.reply.verdicts import GO_ON, Event, Verdict, Write
+from samplerkit.reply.rewinding import Rewinder, RewindRules
+from samplerkit.reply.verdicts import GO_ON, Event, TakeBack, Verdict, Write
 from samplerkit.text import parcels
 
 
@@ -19,24 +23,37 @@ class WatchRules(NamedTuple):
     parts: Ids | None
     guard: GuardRules | None
     budget: BudgetRules | None
+    rewinding: RewindRules | None = None
+    # For the front end: whether `parts` knows tool calls, `ensure_answer`, and `loop_log_text`.
+    knows_calls: bool = False
+    defers_stops: bool = False
+    logs_text: bool = False
 
     def export(self) -> parcels.Parcel:
         return parcels.pack(self)
 
     @staticmethod
+    @cached(LRUCache(32), lambda parcel: parcel["text"], threading.Lock())
     def restore(parcel: Mapping[str, Any]) -> WatchRules:
         return WatchRules.of(parcels.unpack(parcel))
 
     @staticmethod
     def of(data: Sequence[Any]) -> WatchRules:
-        parts, guard, budget = data
-        return WatchRules(parts, guard and GuardRules(*guard), budget and BudgetRules(*budget))
+        parts, guard, budget, rewinding, *flags = data
+        return WatchRules(
+            parts,
+            guard and GuardRules(*guard),
+            budget and BudgetRules(*budget),
+            rewinding and RewindRules(*rewinding),
+            *flags,
+        )
 
 
 class Watch:
     """Follows one reply. It needs no `look` before the reply has `due` tokens.
 
-    `max_tokens` is the most that the reply can have, within the model's context too.
+    `max_tokens` is the most that the reply can have, within the model's context too. `rereads`
+    says that after a rewind the engine reads all of the request's tokens again.
     """
 
     def __init__(
@@ -45,9 +62,11 @@ class Watch:
         prompt: Sequence[int],
         max_tokens: int | None = None,
         min_tokens: int = 0,
+        rereads: bool = False,
     ) -> None:
         most = NEVER if max_tokens is None else max_tokens
         self._reply = reply = Reply(rules.parts, prompt, most, min_tokens)
+        self._rewinder = rules.rewinding and Rewinder(rules.rewinding, reply, rereads)
         self._watchers: list[Watcher] = []
         if rules.guard is not None:
             self._watchers.append(Guard(rules.guard, reply))
@@ -55,13 +74,28 @@ class Watch:
             self._watchers.append(Budget(rules.budget, reply))
         self._set_due()
 
-    def look(self, tokens: Sequence[int]) -> Verdict:
-        """`tokens` is the whole reply so far. Answer a `Write` with `written` or `not_written`."""
+    @property
+    def released(self) -> int:
+        """The most tokens that may be delivered. Later ones may yet be taken back."""
+        return NEVER if self._rewinder is None else self._rewinder.released
+
+    def look(self, tokens: Sequence[int], is_last: bool = False) -> Verdict:
+        """`tokens` is the whole reply so far. Answer a `Write` with `written` or `not_written`.
+
+        With `is_last` the engine is about to end the reply, and must not if there is a verdict.
+        """
         self._reply.tokens = tokens
+        taking_back = GO_ON if self._rewinder is None else self._rewinder.look(tokens, is_last)
+        if isinstance(taking_back, TakeBack):
+            if taking_back.masks:
+                self._rewinder = None
+                self._set_due()
+            return taking_back
+        settled = min(len(tokens) - 1 if is_last else len(tokens), self.released)
         verdict: Verdict = GO_ON
-        while verdict is GO_ON and self.due <= len(tokens):
+        while verdict is GO_ON and self._next_due <= settled:
             self._asker = self._next
-            verdict = self._asker.look(self.due)
+            verdict = self._asker.look(self._next_due)
             self._set_due()
         return verdict
 
@@ -69,6 +103,8 @@ class Watch:
         self._asker.written(verdict)
         for watcher in self._watchers:
             watcher.skip_to(verdict.at + len(verdict.tokens))
+        if self._rewinder is not None:
+            self._rewinder.written(verdict.at, verdict.tokens)
         self._set_due()
 
     def not_written(self, verdict: Write) -> None:
@@ -76,12 +112,17 @@ class Watch:
         self._asker.not_written(verdict)
         self._set_due()
 
+    @property
+    def has_events(self) -> bool:
+        return bool(self._reply.events)
+
     def take_events(self) -> list[Event]:
         events, self._reply.events = self._reply.events, []
         return events
 
     def _set_due(self) -> None:
-        self.due = NEVER
+        self._next_due = NEVER
         for watcher in self._watchers:
-            if watcher.due < self.due:
-                self._next, self.due = watcher, watcher.due
+            if watcher.due < self._next_due:
+                self._next, self._next_due = watcher, watcher.due
+        self.due = self._next_due if self._rewinder is None else 0

@@ -145,6 +145,10 @@ class Chain:
         length = self.prompt_length if prompt_length is None else prompt_length
         return Chain.of(self.recipe, self.seed if seed is None else seed, length, self.max_tokens)
 
+    def without_masking(self) -> Chain:
+        """For an engine that takes banned strings back: a like chain that does not mask them."""
+        return Chain.of(self.recipe.without_masking, self.seed, self.prompt_length, self.max_tokens)
+
     def fail(self, what: str, cause: Exception) -> None:
         self.progress.error = StepError(f"{what} failed: {type(cause).__name__}: {cause}")
         logger.error("samplerkit ends a request, because %s", self.error, exc_info=cause)

@@ -16,7 +16,7 @@ from samplerkit.arrays import Ids
 from samplerkit.config.fields import every_setting
 from samplerkit.reply import settings as reply_settings
 from samplerkit.reply.markers import Markers
-from samplerkit.reply.rules import table_of, watch_rules
+from samplerkit.reply.rules import Abilities, table_of, watch_rules
 from samplerkit.reply.watch import WatchRules
 from samplerkit.settings import Settings
 from samplerkit.steps import Step, ThresholdCut, active_steps
@@ -91,7 +91,7 @@ class Recipe:
             tokens.end_ids,
             table_of(tokens, markers) if needs_part else None,
             answer_ends,
-            watch_rules(settings, tokens, markers, has_grammar),
+            watch_rules(settings, tokens, markers, has_grammar, Abilities()),
         )
 
     @property
@@ -99,12 +99,21 @@ class Recipe:
         """Those that run in any part."""
         return [*dict.fromkeys(step for sampler in self.samplers for step in sampler.steps)]
 
-    def without(self, name: str) -> Recipe:
-        """With this setting at its default in every part."""
-        off = {name: every_setting()[name].default}
-        tables = ({key: it.tables[key] for key in it.tables if key != name} for it in self.samplers)
-        settings = (it.settings.model_copy(update=off) for it in self.samplers)
-        return replace(self, samplers=tuple(map(Sampler, settings, tables)))
+    @property
+    def is_idle(self) -> bool:
+        return not self.steps and self.parts is None and self.watch is None
+
+    @cached_property
+    def without_masking(self) -> Recipe:
+        """The same but for the step `banned_strings`."""
+        samplers = tuple(
+            Sampler(
+                sampler.settings.model_copy(update={"banned_strings": ()}),
+                {name: table for name, table in sampler.tables.items() if name != "banned_strings"},
+            )
+            for sampler in self.samplers
+        )
+        return replace(self, samplers=samplers)
 
     @cached_property
     def parcel(self) -> parcels.Parcel:

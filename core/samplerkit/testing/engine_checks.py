@@ -95,13 +95,16 @@ def a_banned_string_is_looked_for_in_the_reply_alone(oracle: Oracle) -> None:
         return
     texts, loop = Vocabulary.of(oracle.adapter.tokenizer).texts, oracle.loop
     (plain,) = oracle.generate(Job(loop, GREEDY, 3))
+    own, shared = (
+        "".join(texts[it] for it in run).swapcase() for run in (plain, loop[-2:] + plain[:1])
+    )
     # The second would be complete at the first token, if the prompt counted.
-    runs = plain, loop[-2:] + plain[:1]
-    phrases = ["".join(texts[token] for token in run).swapcase() for run in runs]
-    job = Job(loop, {**GREEDY, "banned_strings": phrases}, 3)
-    (tokens,) = oracle.generate(job)
-    is_right = tokens[:2] == plain[:2] and tokens[2] != plain[2]
-    require(is_right, f"only the last token of {plain} should change; got {tokens}, for {job}")
+    jobs = [Job(loop, {**GREEDY, "banned_strings": [it]}, n) for it, n in ((own, 3), (shared, 1))]
+    banned, unbanned = oracle.generate(*jobs)
+    require(unbanned == plain[:1], f"the first token should be {plain[0]}, for {jobs[1]}")
+    is_masked = banned[:2] == plain[:2] and banned[2] != plain[2]
+    seen = f"either the last token of {plain} should change, or by a rewind the first"
+    require(is_masked or banned[0] != plain[0], f"{seen}; got {banned}, for {jobs[0]}")
 
 
 def each_row_of_a_mixed_batch_gets_its_own_result(oracle: Oracle) -> None:

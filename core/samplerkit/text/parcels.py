@@ -15,8 +15,8 @@ import numpy as np
 
 from samplerkit.arrays import Ids
 
-# {"text": JSON as bytes, "tables": {digest: bytes}}. On its way, a table may be None and
-# "forget" may name digests.
+# {"text": JSON as bytes, "tables": {digest: bytes}}. Between a `Sender` and its `Receiver`, a
+# table may be None, and "forget" lists the digests that will not be referred to again.
 Parcel: TypeAlias = dict[str, Any]
 
 MOST_BYTES = 64 << 20
@@ -78,30 +78,34 @@ class Sender:
 
     def strip(self, parcels: Sequence[Parcel]) -> list[Parcel]:
         """Copies without the tables that were sent before. These may arrive in any order."""
-        stripped = [
-            {**parcel, "tables": {it: None if it in self._sent else data for it, data in tables}}
-            for parcel in parcels
-            for tables in [parcel["tables"].items()]
-        ]
+        stripped = [{**it, "tables": self._unsent(it["tables"]), "forget": []} for it in parcels]
         used = {it: len(data) for parcel in parcels for it, data in parcel["tables"].items()}
         for digest, size in used.items():
             self._bytes += size - self._sent.pop(digest, 0)
             self._sent[digest] = size
-        while self._bytes > MOST_BYTES and (oldest := next(iter(self._sent))) not in used:
+        while used and self._bytes > MOST_BYTES and (oldest := next(iter(self._sent))) not in used:
             self._bytes -= self._sent.pop(oldest)
-            stripped[0].setdefault("forget", []).append(oldest)
+            stripped[0]["forget"].append(oldest)
         return stripped
+
+    def _unsent(self, tables: Mapping[str, bytes]) -> dict[str, bytes | None]:
+        return {digest: None if digest in self._sent else data for digest, data in tables.items()}
 
 
 class Receiver:
     def __init__(self) -> None:
         self._tables: dict[str, bytes] = {}
 
-    def fill(self, parcel: Parcel) -> None:
-        """Put the tables back, in place. Raises KeyError for one that never came."""
-        for digest in parcel.pop("forget", ()):
+    def fill(self, parcel: Parcel) -> bool:
+        """Put the tables back, in place. False if one of them never came."""
+        if "forget" not in parcel:
+            return True
+        for digest in parcel.pop("forget"):
             self._tables.pop(digest, None)
         parcel["tables"] = {
-            digest: self._tables[digest] if data is None else self._tables.setdefault(digest, data)
+            digest: self._tables.get(digest)
+            if data is None
+            else self._tables.setdefault(digest, data)
             for digest, data in parcel["tables"].items()
         }
+        return None not in parcel["tables"].values()
