@@ -1,4 +1,7 @@
-"""samplerkit in vLLM. The engine finds the plugin by its entry points: there is nothing to call."""
+"""samplerkit in vLLM. The engine finds the plugin by its entry points: there is nothing to call.
+
+`hooks.py` lists every place at which the plugin enters the engine.
+"""
 
 __all__: list[str] = []
 
@@ -8,8 +11,8 @@ SUPPORTED = ">=0.31.0rc0"
 def register() -> None:
     """vLLM's general plugin. It runs in every process of the engine."""
     from samplerkit_patches.environment import apply_unless_chosen
-    from samplerkit_vllm.attach import attach
     from samplerkit_vllm.engine import VLLM
+    from samplerkit_vllm.hooks import attach
 
     if VLLM.is_supported:
         apply_unless_chosen("vllm")

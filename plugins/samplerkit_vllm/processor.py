@@ -11,11 +11,12 @@ from typing import Any
 import vllm
 from torch import Tensor
 
+from samplerkit import SettingsError
 from samplerkit.engine import Capabilities, Request, admit, within
+from samplerkit.engine.scheduler import Receiver
 from samplerkit.engine.worker import Slots
-from samplerkit_vllm import chains, runner_v1, runner_v2
-from samplerkit_vllm.attach import is_attached
-from samplerkit_vllm.engine import VLLM, configuration
+from samplerkit_vllm import payload, runner_v1, runner_v2, rust_front_end
+from samplerkit_vllm.engine import ADMISSION, VLLM, configuration
 
 logger = logging.getLogger("vllm.samplerkit")
 
@@ -39,32 +40,47 @@ _IS_PROFILED = not within(vllm.__version__, "<0.33")
 _served: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
+def _why_unadmitted() -> str:
+    return VLLM.fault(ADMISSION) or _UNAVAILABLE
+
+
+def _check_policy(config: Any) -> None:
+    """The engine builds this class whatever else is missing, so here a start can be stopped."""
+    if configuration(config) is not None and (VLLM.wiring is None or VLLM.fault(ADMISSION)):
+        raise SettingsError(
+            f"samplerkit in --additional-config cannot be used with {_why_unadmitted()}"
+        )
+    if VLLM.wiring is not None and VLLM.wants_rust:
+        rust_front_end.check_policy(VLLM, config)
+
+
 class LogitsProcessor(Base):  # type: ignore[misc]
     def __new__(cls, vllm_config: Any, *rest: Any) -> Any:
         """Model Runner V1 passes a device and whether to pin memory, and gets its own class."""
-        if VLLM.is_supported and not is_attached() and configuration(vllm_config):
-            logger.error("The defaults in --additional-config have no effect with %s", _UNAVAILABLE)
+        if VLLM.is_supported:
+            _check_policy(vllm_config)
         if len(rest) == 2:
-            return runner_v1.Processor(vllm_config, rest[0], warm=is_attached())
+            return runner_v1.Processor(vllm_config, rest[0], warm=VLLM.wiring is not None)
         return super().__new__(cls)
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._slots: Slots[Any] | None = None
+        self._tables = Receiver()
         # The engine builds its processors on every rank of a pipeline, but only the last samples.
         samples = VLLM.module("distributed").get_pp_group().is_last_rank
-        if samples and is_attached() and req_states.all_token_ids not in _served:
+        if samples and VLLM.wiring is not None and req_states.all_token_ids not in _served:
             _served.add(req_states.all_token_ids)
             self._slots = runner_v2.make_slots(vllm_config, req_states, _IS_PROFILED)
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
-        if fields := chains.unadmitted(sampling_params):
-            admit({}, {}, Capabilities(no_chain=_UNAVAILABLE), Request(extra=fields))
+        if fields := payload.unadmitted(sampling_params):
+            admit({}, {}, Capabilities(no_chain=_why_unadmitted()), Request(extra=fields))
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         if self._slots is None:
             return False
-        chain = chains.chain_of(sampling_params)
+        chain = payload.chain_of(sampling_params, self._tables)
         self._slots.assign(req_idx, chain)
         return chain is not None
 

@@ -1,6 +1,7 @@
 """What `samplerkit doctor` says about vLLM and Aphrodite."""
 
 import os
+from typing import Any
 
 from samplerkit.hooks import Engine, Fault, hookimpl
 from samplerkit_patches import Patch
@@ -18,7 +19,28 @@ def _obstacle_in_vllm(version: str | None) -> str | None:
 
     if not within(version, SUPPORTED):
         return "It needs vLLM 0.31 or later."
-    return _left_out("VLLM_PLUGINS")
+    from samplerkit_vllm.engine import VLLM
+
+    return _left_out("VLLM_PLUGINS") or _misfits(VLLM)
+
+
+def _obstacle_in_aphrodite(_: str | None) -> str | None:
+    from samplerkit_vllm.aphrodite.engine import APHRODITE
+
+    return _left_out("APHRODITE_PLUGINS") or _misfits(APHRODITE)
+
+
+def _misfits(engine: Any) -> str | None:
+    from samplerkit_vllm.hooks import wiring_of
+
+    found = wiring_of(engine).misfits_in_source()
+    return (
+        " ".join(
+            f"In this release {reason}, which is needed for {'; '.join(hook.needed_for)}."
+            for hook, reason in found
+        )
+        or None
+    )
 
 
 @hookimpl
@@ -55,7 +77,7 @@ def samplerkit_engines() -> list[Engine]:
                 versions=">=0.24",
             ),
         ),
-        obstacle=lambda _: _left_out("APHRODITE_PLUGINS"),
+        obstacle=_obstacle_in_aphrodite,
     )
     return [vllm, aphrodite]
 

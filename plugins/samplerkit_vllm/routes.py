@@ -1,41 +1,39 @@
-"""What the plugin adds to the engine's web app."""
+"""The engine's HTTP routes that generate text, and how each is to be treated."""
 
-from typing import Any
-
-from fastapi import Depends, FastAPI, Request
-from fastapi.requests import HTTPConnection
-
-from samplerkit.engine.http import ReplyHeader, exchange, translate_body
-
-_COVERED = ("/completions", "/completions/batch", "/responses", "/invocations")
-_CONVERTED = ("/messages", "/v2/chat")
+from typing import Any, NamedTuple
 
 
-def before_routes(app: FastAPI) -> None:
-    app.add_middleware(ReplyHeader)
-    app.router.dependencies.append(Depends(_before_validation))
+class Route(NamedTuple):
+    # False where a policy gives only its loop guard.
+    is_covered: bool = True
+    # Its handler makes a chat request of its own, and leaves unknown fields behind.
+    converts: bool = False
+    # It returns the parameters for another server, and does not generate.
+    renders: bool = False
+    # Its client sends `SamplingParams`.
+    takes_params: bool = False
 
 
-def after_routes(app: FastAPI) -> None:
-    routes: dict[str, Any] = {getattr(route, "path", ""): route for route in app.routes}
-    if "/tokenize" in routes and "/v1/tokenize" not in routes:
-        route = routes["/tokenize"]
-        app.post("/v1/tokenize", dependencies=route.dependencies)(route.endpoint)
+# By the name of the request's class, or else of its handler's class or a base of that.
+ROUTES = {
+    "TranscriptionRequest": Route(is_covered=False),
+    "TranslationRequest": Route(is_covered=False),
+    "ServingTokens": Route(is_covered=False, takes_params=True),
+    "AnthropicServingMessages": Route(converts=True),
+    "CohereServingChatV2": Route(converts=True),
+    "ServingRender": Route(renders=True),
+    "OpenAIServingChat": Route(),
+    "OpenAIServingCompletion": Route(),
+    "OpenAIServingResponses": Route(),
+}
+# The paths whose bodies are read before the engine validates them.
+TRANSLATED_PATHS = ("/completions", "/completions/batch", "/responses", "/invocations")
+CONVERTED_PATHS = ("/messages", "/v2/chat")
 
 
-async def _before_validation(connection: HTTPConnection) -> None:
-    """FastAPI runs this between parsing the body and validating it, on the same dict."""
-    client = getattr(connection.app.state, "engine_client", None)
-    if front := getattr(getattr(client, "input_processor", None), "samplerkit", None):
-        front.serves_http = True
-    path = connection.url.path
-    if not (isinstance(connection, Request) and path.endswith(_COVERED + _CONVERTED)):
-        return
-    try:
-        body = await connection.json()
-    except (ValueError, RecursionError):
-        return  # The engine has its own answer to that.
-    if isinstance(body, dict) and (current := exchange.get()):
-        current.body = body
-        if path.endswith(_COVERED):
-            translate_body(body, lambda kind, value: ("structured_outputs", {kind: value}))
+def route_of(handler: Any, request: Any) -> Route | None:
+    """None for a request that generates no text. One that a later release adds is covered."""
+    for kind in (type(request), *type(handler).__mro__):
+        if route := ROUTES.get(kind.__name__):
+            return route
+    return Route() if hasattr(request, "to_sampling_params") else None

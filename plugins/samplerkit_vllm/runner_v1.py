@@ -7,8 +7,9 @@ import torch
 
 from samplerkit import Chain, apply
 from samplerkit.engine import TokenBuffer
+from samplerkit.engine.scheduler import Receiver
 from samplerkit.engine.worker import warm_up
-from samplerkit_vllm.chains import chain_of
+from samplerkit_vllm.payload import chain_of
 
 
 class History:
@@ -31,6 +32,7 @@ class Processor:
     def __init__(self, config: Any, device: torch.device, warm: bool = True) -> None:
         self._rows: dict[int, tuple[Chain, History]] = {}
         self._chains: WeakValueDictionary[str, Chain] = WeakValueDictionary()
+        self._tables = Receiver()
         if warm:
             warm_up(config.model_config.get_vocab_size(), device)
 
@@ -69,7 +71,7 @@ class Processor:
         A request leaves its row alike when it is done and when it is preempted. But the engine
         keeps its parameters until it is done, so the chain lives on those.
         """
-        if (chain := chain_of(params)) is None:
+        if (chain := chain_of(params, self._tables)) is None:
             return None
         chain = self._chains.setdefault(chain.id, chain)
         owner, _ = vars(params).setdefault("samplerkit_chain", (id(self), chain))

@@ -1,55 +1,67 @@
 """vLLM's Rust front end loads no plugin, so behind it the engine's core admits each request.
 
 The core knows neither a request's route nor its tools, and must not stop to build tables. So the
-loop guard applies, as on any route that a policy does not cover, and other steps are refused.
+loop guard applies, as on any route that a policy does not cover, and all else is refused.
 """
 
-import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
-from samplerkit.engine import Capabilities
-from samplerkit_vllm import chains
-from samplerkit_vllm.engine import Engine
-from samplerkit_vllm.front_end import FrontEnd, add_chain_and_guard
+from samplerkit import SettingsError
+from samplerkit.engine import Capabilities, load_policy
+from samplerkit.engine.http import beyond_the_guard
+from samplerkit.engine.wiring import Call
+from samplerkit_vllm.engine import SHARED_TABLES, WATCHERS, Engine, configuration
+from samplerkit_vllm.front_end import FrontEnd, add_parcels, params_for_engine
+from samplerkit_vllm.payload import payload_of
+from samplerkit_vllm.transport import receive_tables
 
-_LIMITS = (
-    "Behind the Rust front end, samplerkit has only its loop guard. Settings at the top level of "
-    "a request, and the rest of a policy, need the Python front end."
-)
+MODE = "the Rust front end"
 
 
 class RustFrontEnd(FrontEnd):
     def __init__(self, engine: Engine, config: Any) -> None:
         tokenizer = engine.module("tokenizers").cached_tokenizer_from_config(config.model_config)
-        super().__init__(engine, SimpleNamespace(vllm_config=config, tokenizer=tokenizer))
+        super().__init__(engine, config, tokenizer)
         self.serves_http = True
-        logging.getLogger("vllm.samplerkit").warning(_LIMITS)
 
-    def capabilities(self, request: Any = None) -> Capabilities:
-        """Without a request, they are for checking the policy, whose other parts are no error."""
-        usual = super().capabilities(request)
-        return usual if request is None else replace(usual, no_chain="the Rust front end")
+    def capabilities(self, request: Any = None, has_grammar: bool = False) -> Capabilities:
+        return replace(super().capabilities(request, has_grammar), no_chain=MODE, rewinds=False)
 
 
-def start(engine: Engine, init: Any, scheduler: Any, args: Any, kwargs: Any) -> None:
-    """Wraps `Scheduler.__init__`, since the core's own has begun when it loads its plugins."""
-    init(*args, **kwargs)
-    if engine.wants_rust_front_end:
-        scheduler.samplerkit_front_end = RustFrontEnd(engine, scheduler.vllm_config)
+def check_policy(engine: Engine, config: Any) -> None:
+    """At start. A server must not run under a policy that it cannot keep."""
+    engine.logger.warning(
+        "Behind the Rust front end, samplerkit has only its loop guard. That front end drops "
+        "settings at the top level of a request before samplerkit can see them."
+    )
+    if (given := configuration(config)) is None:
+        return
+    if others := beyond_the_guard(load_policy(given)):
+        raise SettingsError(
+            f"samplerkit in --additional-config: {', '.join(others)} cannot be used with {MODE}, "
+            "which allows only the loop guard. Unset VLLM_USE_RUST_FRONTEND."
+        )
+    if fault := engine.fault(SHARED_TABLES, load=False) or engine.fault(WATCHERS):
+        raise SettingsError(f"samplerkit in --additional-config cannot be used with {fault}")
+    RustFrontEnd(engine, config)
 
 
-def admit(preprocess: Any, core: Any, args: Any, kwargs: Any) -> Any:
-    """Wraps `EngineCore.preprocess_add_request`, where an error ends only its request."""
-    front = getattr(core.scheduler, "samplerkit_front_end", None)
-    request = args[0] if args else kwargs["request"]
-    if front and (params := request.sampling_params) and not chains.is_admitted(params):
+@contextmanager
+def receive(engine: Engine, call: Call) -> Iterator[None]:
+    """On the core's input thread, where an error ends only its request."""
+    core, request = call.instance, call["request"]
+    receive_tables(core, request)
+    params = request.sampling_params
+    if params is not None and engine.wants_rust and payload_of(params) is None:
+        if not hasattr(core, "samplerkit"):
+            core.samplerkit = RustFrontEnd(engine, engine.config_of(core))
         # It sends no end token in place of this flag.
         params.ignore_eos = params.eos_token_id is None
-        with front.engine.refusing():
-            plan = front.admit(params, has_embeddings=False).plan
-            request.sampling_params = front.engines_share(params, plan)
-            # Some of its routes would report a repetition as a reply that is complete.
-            add_chain_and_guard(request, plan, as_length=True)
-    return preprocess(*args, **kwargs)
+        with engine.refusing():
+            admitted = core.samplerkit.admit(params, has_embeddings=False)
+            request.sampling_params = params_for_engine(engine, params, admitted.plan)
+            add_parcels(request, admitted._replace(is_from_rust=True))
+    yield

@@ -1,130 +1,131 @@
-"""In the engine's scheduler: the loop guard, and the end of a request whose chain has failed.
+"""In the engine's scheduler: what the workers are sent, and each step's verdicts."""
 
-A worker's output has no field for a failure. So the chain's id goes into `prompt_logprobs_dict`,
-where the engine looks up request ids only.
-"""
-
-import sys
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-import wrapt
+from samplerkit.engine import draw_seed
+from samplerkit.engine.scheduler import NEVER, Sender
+from samplerkit.engine.wiring import Call
+from samplerkit_vllm import payload
+from samplerkit_vllm.engine import Engine
+from samplerkit_vllm.follower import Follower
+from samplerkit_vllm.rewriting import StepOutputs
 
-from samplerkit import find_loop
-from samplerkit.engine import End, Watch, WatchRules, Write
-from samplerkit_vllm import chains, thinking
-from samplerkit_vllm.engine import configuration
-
+# A worker's output has no field for a failure. So this and the chain's id go into
+# `prompt_logprobs_dict`, where the engine looks up request ids only.
 _FAILED = "samplerkit failed: "
 
 
-def report_failures(init: Any, output: Any, args: Any, kwargs: Any) -> None:
-    """Wraps `ModelRunnerOutput.__init__`, in a worker."""
-    init(*args, **kwargs)
-    for chain in [chain for chain in chains.fallible if chain.error]:
-        chains.fallible.remove(chain)
+class _State:
+    """What the plugin keeps on a scheduler."""
+
+    def __init__(self) -> None:
+        self.tables = Sender()
+        # The followers that have something to do once the engine has taken this step's tokens.
+        self.busy: list[Follower] = []
+
+
+@contextmanager
+def send_to_workers(engine: Engine, call: Call) -> Iterator[None]:
+    """A request counts as new each time that it starts, resumes, or begins another turn."""
+    scheduler, chains = call.instance, []
+    for new in call["scheduler_output"].scheduled_new_reqs:
+        request = scheduler.requests[new.req_id]
+        follow(engine, scheduler, request)
+        if (carried := payload.payload_of(new.sampling_params)) is not None:
+            new.sampling_params = payload.with_parcels(new.sampling_params, carried, {})
+            if (chain := _chain_for(request, carried)) is not None:
+                chains.append((new, carried, chain))
+    if chains:
+        stripped = _state_of(scheduler).tables.strip([chain for _, _, chain in chains])
+        for (new, carried, _), chain in zip(chains, stripped, strict=True):
+            new.sampling_params = payload.with_parcels(
+                new.sampling_params, carried, {"chain": chain}
+            )
+    yield
+
+
+def follow(engine: Engine, scheduler: Any, request: Any) -> None:
+    """With streaming input, each turn has new parameters, and its prompt holds the last turn."""
+    follower: Follower | None = getattr(request, "samplerkit", None)
+    if follower is not None and follower.follows_this_turn():
+        return
+    carried = payload.payload_of(request.sampling_params)
+    if carried is not None and "watch" in carried["parcels"]:
+        _wrap_check_stop(engine.module("v1.core.sched.scheduler"))
+        request.samplerkit = Follower(
+            engine, scheduler, request, carried, _state_of(scheduler).busy
+        )
+    elif follower is not None:
+        request.samplerkit, request.samplerkit_due = None, NEVER
+
+
+def _chain_for(request: Any, carried: payload.Payload) -> dict[str, Any] | None:
+    follower: Follower | None = getattr(request, "samplerkit", None)
+    name, retry = ("chain", []) if follower is None else follower.chain_to_send()
+    if (chain := carried["parcels"].get(name)) is None:
+        return None
+    # The engine gives each child of a seeded request the next seed. Unseeded ones share a key.
+    seed = request.sampling_params.seed
+    seed = draw_seed(chain["seed"], request.request_id) if seed is None else seed
+    own = {"id": request.request_id, "seed": str(seed), "retry": retry}
+    return chain | own | {"prompt_length": request.num_prompt_tokens}
+
+
+@contextmanager
+def report_failures(_: Engine, call: Call) -> Iterator[None]:
+    """In a worker."""
+    yield
+    for chain in [chain for chain in payload.fallible if chain.error]:
+        payload.fallible.remove(chain)
+        output = call.instance
         output.prompt_logprobs_dict = {**output.prompt_logprobs_dict, _FAILED + chain.id: None}
 
 
-def extend(module: ModuleType) -> None:
-    def start(init: Any, scheduler: Any, args: Any, kwargs: Any) -> None:
-        init(*args, **kwargs)
-        scheduler.samplerkit_to_close = set()
-        # Numba takes a second and 100 MB, which a server that may never need it is spared.
-        if configuration(args[0] if args else next(iter(kwargs.values()))):
-            find_loop([0] * 64)
-
-    def add(add_request: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
-        request = args[0] if args else kwargs["request"]
-        if wanted := chains.guard_of(request.sampling_params):
-            guard(module, scheduler, request, wanted["table"], wanted["as_length"])
-        return add_request(*args, **kwargs)
-
-    def next_turn(update_session: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
-        """With streaming input, each turn makes the output so far part of the prompt."""
-        result = update_session(*args, **kwargs)
-        session = args[0]
-        session.samplerkit_due = sys.maxsize
-        if wanted := chains.guard_of(session.sampling_params):
-            guard(module, scheduler, session, wanted["table"], wanted["as_length"])
-        return result
-
-    def update(update_from_output: Any, scheduler: Any, args: Any, kwargs: Any) -> Any:
-        output = args[1] if len(args) > 1 else kwargs["model_runner_output"]
-        if failed := {key for key in output.prompt_logprobs_dict if key.startswith(_FAILED)}:
-            _extend_check_stop(module)
-            for request in scheduler.requests.values():
-                if _FAILED + chains.id_of(request.sampling_params) in failed:
-                    request.samplerkit_guard, request.samplerkit_due = None, 0
-        outputs = update_from_output(*args, **kwargs)
-        while scheduler.samplerkit_to_close:
-            request = scheduler.samplerkit_to_close.pop()
-            # One that has just been preempted is closed once it runs again.
-            if request.status.name == "RUNNING":
-                request.samplerkit_guard.close(request, outputs)
-        return outputs
-
-    for name, wrapper in [
-        ("__init__", start),
-        ("add_request", add),
-        ("_update_request_as_session", next_turn),
-        ("update_from_output", update),
-    ]:
-        wrapt.wrap_function_wrapper(module, f"Scheduler.{name}", wrapper)
+@contextmanager
+def carry_out(engine: Engine, call: Call) -> Iterator[None]:
+    scheduler = call.instance
+    for key in call["model_runner_output"].prompt_logprobs_dict:
+        if key.startswith(_FAILED):
+            _fail(engine, scheduler.requests.get(key.removeprefix(_FAILED).rpartition("/")[0]))
+    yield
+    if (state := vars(scheduler).get("samplerkit")) is not None and state.busy:
+        outputs = StepOutputs(call.result)
+        for follower in state.busy:
+            follower.settle(outputs)
+        state.busy.clear()
+        outputs.commit()
 
 
-def guard(
-    module: ModuleType, scheduler: Any, request: Any, table: Any, as_length: bool = False
-) -> None:
-    _extend_check_stop(module)
-    request.samplerkit_guard, request.samplerkit_due = _Guard(scheduler, request, table), 0
-    # The Python front end changes the reason itself, once its metrics have counted it.
-    if as_length and hasattr(scheduler, "samplerkit_front_end"):
-        request.samplerkit_guard.status = "FINISHED_LENGTH_CAPPED"
+def _fail(engine: Engine, request: Any) -> None:
+    if request is not None:
+        _wrap_check_stop(engine.module("v1.core.sched.scheduler"))
+        request.samplerkit, request.samplerkit_due = None, 0
 
 
-class _Guard:
-    status = "FINISHED_REPETITION"
-
-    def __init__(self, scheduler: Any, request: Any, table: Any) -> None:
-        rules, least = WatchRules.restore(table), request.sampling_params.min_tokens
-        self._watch = Watch(rules, request.prompt_token_ids or (), request.max_tokens, least)
-        self._scheduler = scheduler
-
-    def ends(self, request: Any) -> bool:
-        verdict = self._watch.look(request._output_token_ids)
-        if isinstance(verdict, Write):
-            if thinking.room(self._scheduler, request, verdict.tokens) < len(verdict.tokens):
-                self._watch.not_written(verdict)
-                return self.ends(request)
-            self._write = verdict
-            self._scheduler.samplerkit_to_close.add(request)
-        request.samplerkit_due = self._watch.due
-        return isinstance(verdict, End)
-
-    def close(self, request: Any, outputs: dict[int, Any]) -> None:
-        thinking.close(self._scheduler, request, list(self._write.tokens), outputs)
-        self._watch.written(self._write)
+def _state_of(scheduler: Any) -> _State:
+    if not hasattr(scheduler, "samplerkit"):
+        scheduler.samplerkit = _State()
+    state: _State = scheduler.samplerkit
+    return state
 
 
 @cache
-def _extend_check_stop(module: ModuleType) -> None:
-    """It runs for each token of each request, so it is left alone until there is a need."""
-    stock, statuses = module.check_stop, module.RequestStatus
+def _wrap_check_stop(module: ModuleType) -> None:
+    """A plain function, since any more would be felt at each token of each request."""
+    stock = module.check_stop
     # The length of output from which a request needs our attention.
-    module.Request.samplerkit_due = sys.maxsize
+    module.Request.samplerkit_due = NEVER
 
-    def check_stop(request: Any, max_model_len: int) -> Any:
+    def check_stop(request: Any, *args: Any, **kwargs: Any) -> Any:
         if len(request._output_token_ids) < request.samplerkit_due:
-            return stock(request, max_model_len)
-        if request.samplerkit_guard is None:
-            request.status, request.resumable = statuses.FINISHED_ERROR, False
-        elif not stock(request, max_model_len):
-            if not request.samplerkit_guard.ends(request):
-                return False
-            request.status = statuses[request.samplerkit_guard.status]
-            request.stop_reason = chains.LOOPED
-        return True
+            return stock(request, *args, **kwargs)
+        if request.samplerkit is None:
+            request.status, request.resumable = module.RequestStatus.FINISHED_ERROR, False
+            return True
+        return request.samplerkit.check(partial(stock, request, *args, **kwargs))
 
     vars(module)["check_stop"] = check_stop

@@ -7,9 +7,9 @@ from aphrodite import SamplingParams
 
 from samplerkit import SettingsError
 from samplerkit.engine import Capabilities, Request, admit, load_policy
-from samplerkit_vllm import chains
+from samplerkit_vllm import payload
 from samplerkit_vllm.aphrodite.engine import APHRODITE
-from samplerkit_vllm.front_end import FrontEnd
+from samplerkit_vllm.front_end import params_for_engine
 from tests.aphrodite.offline import BEFORE_0_24
 from tests.support.tokenizers import MADE_UP_WORDS
 
@@ -18,11 +18,14 @@ XARGS = {"banned_strings": ["a"], "banned_strings_case_sensitive": False}
 
 def admitted(scheduler, xargs):
     """The plan under a default list, and the parameters that the engine would get."""
-    config = SimpleNamespace(scheduler_config=SimpleNamespace(get_scheduler_cls=lambda: scheduler))
+    config = SimpleNamespace(
+        scheduler_config=SimpleNamespace(get_scheduler_cls=lambda: scheduler),
+        structured_outputs_config=None,
+    )
     params = SamplingParams(extra_args=xargs)
-    engine = APHRODITE.for_request(Capabilities(tokenizer=MADE_UP_WORDS), config, params)
+    engine = APHRODITE.for_request(Capabilities(tokenizer=MADE_UP_WORDS), config, params, False)
     plan = admit({}, load_policy({"banned_strings": ["default"]}), engine, Request(extra=xargs))
-    return plan, FrontEnd.engines_share(SimpleNamespace(engine=APHRODITE), params, plan)
+    return plan, params_for_engine(APHRODITE, params, plan)
 
 
 @pytest.fixture
@@ -38,7 +41,7 @@ def test_under_its_scheduler_the_engine_alone_gets_the_list(rewinding):
     plan, params = admitted(rewinding, XARGS)
     assert plan.chain is None
     assert params.extra_args.items() >= XARGS.items()
-    assert not chains.unadmitted(params)
+    assert not payload.unadmitted(params)
     with pytest.raises(SettingsError, match=r"loop_guard .* own banned_strings"):
         admitted(rewinding, XARGS | {"loop_guard": True})
 

@@ -74,7 +74,7 @@ def serve(environment=(), **options):
 
 
 @contextlib.contextmanager
-def launch(environment=(), program=None, **options):
+def launch(environment=(), program=None, log=None, **options):
     """Yields a function that waits for the server and returns its URL. Tests can run meanwhile."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -83,7 +83,7 @@ def launch(environment=(), program=None, **options):
     command = [*(program or [Path(sys.executable).with_name("vllm")]), "serve", MODEL]
     command += flags(SMALL | options | {"host": "127.0.0.1", "port": port})
     environment = os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"} | dict(environment)
-    with tempfile.NamedTemporaryFile("w+", prefix="vllm-serve-") as log:
+    with log.open("w") if log else tempfile.NamedTemporaryFile("w+", prefix="vllm-serve-") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
 
         def ready():

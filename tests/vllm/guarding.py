@@ -7,7 +7,7 @@ import pytest
 from tests.support import reference
 from tests.support.vllm_engine import engine_core
 
-GUARD = {"loop_guard": True, "loop_tokens": 16, "dry_multiplier": 0}
+GUARD = {"loop_guard": True, "loop_tokens": 16, "loop_data_tokens": 32, "dry_multiplier": 0}
 # Tokens that SmolLM2 has no use for.
 MARKERS = {"thinking_start": "<issue_start>", "thinking_end": "<issue_closed>"}
 LOOP = "Repeat forever:" + " apple river" * 8
@@ -37,7 +37,8 @@ class Guarding:
         looped, other = replies(
             llm, (LOOP, GUARD, {"max_tokens": 60}), (story, GUARD, {"max_tokens": 34})
         )
-        assert (looped.finish_reason, len(looped.token_ids)) == ("repetition", 32)
+        assert (looped.finish_reason, len(looped.token_ids)) == ("length", 32)
+        assert (looped.stop_reason, other.stop_reason) == ("repetition_detected", None)
         assert (other.finish_reason, len(other.token_ids)) == ("length", 34)
         assert_greedy(tokenizer, LOOP, looped.token_ids)
         assert_greedy(tokenizer, story, other.token_ids)
@@ -48,9 +49,8 @@ class Guarding:
         # The twin's logprobs come after this reply's in the same batch.
         reply, twin = replies(llm, *[(prompt, GUARD | MARKERS, more)] * 2)
         tokens = list(reply.token_ids)
-        # Drafts that were accepted in the same step come first.
         start = tokens.index(closing[0])
-        assert 32 <= start <= 35
+        assert start == 32
         assert tokens[start : start + len(closing)] == closing
         assert len(tokens) == more["max_tokens"]
         for each in (reply, twin):

@@ -51,3 +51,10 @@ def tokens(url, send=complete, **fields):
 def refusal(response):
     assert response.status_code == 400, response.text
     return response.json()["error"]["message"]
+
+
+def counter(url, name, **labels):
+    """The value of samplerkit's counter of that name."""
+    wanted = ",".join(f'{label}="{value}"' for label, value in sorted(labels.items()))
+    line = re.escape(f"samplerkit_{name}_total{{{wanted}}} ")
+    return float(re.search(f"^{line}(.*)", httpx.get(f"{url}/metrics").text, re.MULTILINE)[1])

@@ -1,3 +1,4 @@
+import json
 import runpy
 import subprocess
 
@@ -22,5 +23,11 @@ def test_openai_client(capfd, server):
 
 def test_the_manuals_request(server):
     _, request = blocks("docs/engines/vllm.md", "sh")[0].split("\n", 1)
-    request = request.replace("127.0.0.1:8000", server)
-    assert b'"finish_reason"' in subprocess.check_output(request, shell=True)
+    # Greedy, so that only DRY can take the model out of its loop.
+    request = request.replace("127.0.0.1:8000", server).replace("{", '{"temperature": 0, ')
+
+    def text(command):
+        return json.loads(subprocess.check_output(command, shell=True))["choices"][0]["text"]
+
+    assert "I like trains" in text(request.replace("0.8", "0"))
+    assert "I like trains" not in text(request)

@@ -15,7 +15,9 @@ from samplerkit import SettingsError
 from samplerkit.runtime.batched import history_cache, launches, table_pool
 from samplerkit.runtime.device_slots import DeviceSlots
 from samplerkit_vllm import processor
-from samplerkit_vllm.chains import chain_of
+from samplerkit_vllm.engine import VLLM
+from samplerkit_vllm.payload import chain_of
+from samplerkit_vllm.scheduler import follow
 from tests.conformance import Conformance, Request
 from tests.conformance.oracle import Oracle
 from tests.support import reference, vllm_engine
@@ -23,6 +25,7 @@ from tests.support.manual import run_readme_line
 from tests.support.vllm_engine import model_runner
 from tests.vllm import offline
 from tests.vllm.guarding import GUARD, Guarding
+from tests.vllm.rewinding import Rewinding
 from tests.vllm.scenes import (
     TIGHT,
     assert_logprobs_are_the_cores,
@@ -30,6 +33,7 @@ from tests.vllm.scenes import (
     long_prompts,
     stateful_requests,
 )
+from tests.vllm.thinking import Thinking
 
 DRY = {"temperature": 0, "dry_multiplier": 3}
 
@@ -220,6 +224,14 @@ def test_refusals(llm, extra_args, message):
         admitted(llm, SamplingParams(extra_args=extra_args))
 
 
+class TestRewinding(Rewinding):
+    pass
+
+
+class TestThinking(Thinking):
+    pass
+
+
 class TestLoopGuard(Guarding):
     pass
 
@@ -238,7 +250,7 @@ def test_the_guard_outlasts_preemption(llm, tokenizer):
     with expecting_preemption(llm):
         results = llm.generate(prompts, SamplingParams(**fields), use_tqdm=False)
     ends = {(it.outputs[0].finish_reason, len(it.outputs[0].token_ids)) for it in results}
-    assert ends == {("repetition", 32)}
+    assert ends == {("length", 32)}
 
 
 def test_with_streaming_input_each_turn_gets_a_new_guard(llm):
@@ -251,9 +263,13 @@ def test_with_streaming_input_each_turn_gets_a_new_guard(llm):
     scheduler.add_request(session)
 
     def turn(tokens):
+        follow(VLLM, scheduler, session)
         kept, _ = scheduler._update_request_with_output(session, tokens, is_stale=True)
         session.num_computed_tokens, session.status = session.num_tokens - 1, status
-        scheduler._update_request_as_session(session, StreamingUpdate.from_request(following))
+        scheduler.samplerkit.busy.clear()
+        assert scheduler._update_request_as_session(
+            session, StreamingUpdate.from_request(following)
+        )
         return len(kept)
 
     status, following = session.status, EngineRequest("session", [7], params, None, resumable=True)

@@ -11,7 +11,7 @@ from tests.vllm.http import choice_of, complete, post, refusal
 
 @pytest.fixture(scope="module")
 def server():
-    policy = {"loop_guard": True, "loop_tokens": 16, "dry_multiplier": 5}
+    policy = {"loop_guard": True, "loop_tokens": 16, "loop_data_tokens": 32}
     with vllm_engine.serve(
         {"VLLM_USE_RUST_FRONTEND": "1"},
         additional_config={"samplerkit": policy},

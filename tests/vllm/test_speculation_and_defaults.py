@@ -1,5 +1,6 @@
 """An offline engine with n-gram speculative decoding and server-wide defaults."""
 
+import asyncio
 import contextlib
 from unittest.mock import patch
 
@@ -8,15 +9,17 @@ from vllm import SamplingParams
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 
 from samplerkit import SettingsError
-from samplerkit_vllm import thinking
-from samplerkit_vllm.chains import has_chain
-from samplerkit_vllm.engine import VLLM, Engine
-from samplerkit_vllm.rust_front_end import RustFrontEnd
+from samplerkit_vllm import http, rewriting
+from samplerkit_vllm.engine import VLLM
+from samplerkit_vllm.payload import has_chain
+from samplerkit_vllm.routes import route_of
 from tests.conformance import Request
 from tests.conformance.oracle import Oracle
 from tests.support import vllm_engine
 from tests.vllm import offline
 from tests.vllm.guarding import GUARD, LOOP, MARKERS, Guarding, replies
+from tests.vllm.rewinding import Rewinding
+from tests.vllm.thinking import Thinking
 
 DEFAULTS = {"dry_multiplier": 4}
 
@@ -81,12 +84,7 @@ def test_defaults_apply_to_a_request_that_says_nothing(llm, oracle):
 
 def test_wanting_the_rust_front_end_leaves_an_offline_engine_as_it_is(llm, oracle):
     request = Request(oracle.loop, {"temperature": 0}, 2)
-    scheduler = vllm_engine.engine_core(llm).scheduler
-    in_core = RustFrontEnd(VLLM, scheduler.vllm_config)
-    with (
-        patch.object(Engine, "wants_rust_front_end", True),
-        patch.object(scheduler, "samplerkit_front_end", in_core, create=True),
-    ):
+    with patch.object(VLLM, "wants_rust", True):
         (tokens,) = offline.generate(llm, [request])
     assert tokens == oracle.choices(Request(oracle.loop, DEFAULTS, 2), tokens)
 
@@ -116,7 +114,9 @@ def test_defaults_skip_speech(llm):
     processor = llm.llm_engine.input_processor
 
     def gets_a_chain(**fields):
-        params = TranscriptionRequest.model_construct(**fields).to_sampling_params(4)
+        sent = TranscriptionRequest.model_construct(**fields)
+        asyncio.run(http.admit_on(route_of(None, sent), processor.samplerkit, None, sent))
+        params = sent.to_sampling_params(4)
         prompt = {"type": "token", "prompt_token_ids": [5, 6]}
         request = processor.process_inputs("id", prompt, params, ("generate",))
         return has_chain(request.sampling_params)
@@ -125,12 +125,20 @@ def test_defaults_skip_speech(llm):
     assert gets_a_chain(vllm_xargs=DEFAULTS)
 
 
+class TestRewinding(Rewinding):
+    pass
+
+
+class TestThinking(Thinking):
+    pass
+
+
 class TestLoopGuard(Guarding):
     def test_a_closing_that_raises_ends_its_request_and_not_the_engine(self, llm):
         thought = ("<issue_start>" + LOOP, GUARD | MARKERS, {"max_tokens": 70})
-        with patch.object(thinking, "_add_to_output", side_effect=AttributeError) as closing:
+        with patch.object(rewriting, "restart", side_effect=AttributeError) as closing:
             ended, other = replies(llm, thought, (LOOP, {"dry_multiplier": 0}, {"max_tokens": 48}))
-        assert (closing.call_count, ended.finish_reason) == (1, "repetition")
+        assert (closing.call_count, ended.finish_reason) == (1, "error")
         assert (other.finish_reason, len(other.token_ids)) == ("length", 48)
 
 

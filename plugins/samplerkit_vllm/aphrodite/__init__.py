@@ -9,10 +9,8 @@ def register() -> None:
     There is no entry point for a logits processor, which would force Model Runner V1 on everyone.
     """
     from samplerkit_patches.environment import apply_unless_chosen
-    from samplerkit_vllm.aphrodite import runners
     from samplerkit_vllm.aphrodite.engine import APHRODITE
-    from samplerkit_vllm.attach import attach
+    from samplerkit_vllm.hooks import attach
 
     apply_unless_chosen("aphrodite")
     attach(APHRODITE)
-    runners.attach(APHRODITE)

@@ -8,6 +8,7 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from samplerkit import SettingsError
 from samplerkit.engine import Capabilities
+from samplerkit.engine.wiring import Hook
 from samplerkit_patches.control import is_applied
 from samplerkit_vllm.aphrodite import runners
 from samplerkit_vllm.aphrodite.samplers_patch import FIELDS, PATCH
@@ -20,29 +21,30 @@ _NUMBER = TypeAdapter(FiniteFloat)
 
 class Aphrodite(Engine):
     package = "aphrodite"
-    adds_routes = ("entrypoints.serve", "register_aphrodite_serve_api_routers")
+    adds_routes = "entrypoints.serve:register_aphrodite_serve_api_routers"
     own_samplers = frozenset({"skew"})
     own_fields = FIELDS
     # Admission in the core would refuse the engine's own samplers.
-    wants_rust_front_end = False
+    wants_rust = False
 
-    def uses_runner_v2(self, config: Any) -> bool:
-        # Before 0.22 only the variable chose it.
-        chosen = self.module("envs").APHRODITE_USE_V2_MODEL_RUNNER
-        return bool(getattr(config, "use_v2_model_runner", chosen))
+    def own_hooks(self) -> list[Hook]:
+        return runners.HOOKS
 
     def mode_without_chains(self, config: Any) -> str | None:
         if self.platform_says("is_metal"):
             return "the engine's Metal runner"
         if self.uses_runner_v2(config) and not runners.fits_runner_v2():
             return f"this version's Model Runner V2; {_USE_V1}"
-        return super().mode_without_chains(config)
+        need = runners.RUNNER_V2_CHAINS if self.uses_runner_v2(config) else runners.RUNNER_V1_CHAINS
+        return super().mode_without_chains(config) or self.fault(need)
 
-    def for_request(self, usual: Capabilities, config: Any, request: Any) -> Capabilities:
+    def for_request(
+        self, usual: Capabilities, config: Any, request: Any, has_grammar: bool
+    ) -> Capabilities:
         """The engine reads `banned_strings` only among the xargs, and only under one scheduler."""
         xargs = getattr(request, self.xargs, None) or getattr(request, "extra_args", None)
         if not (isinstance(xargs, Mapping) and xargs.get("banned_strings") and _rewinds(config)):
-            return usual
+            return super().for_request(usual, config, request, has_grammar)
         own = {*usual.own_samplers, *_PHRASE_FIELDS}
         return replace(usual, own_samplers=own, no_guard="the engine's own banned_strings")
 

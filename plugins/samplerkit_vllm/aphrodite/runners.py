@@ -3,49 +3,66 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from samplerkit.engine.scheduler import Receiver
+from samplerkit.engine.wiring import Call, Hook
 from samplerkit_patches import Unrecognised
 from samplerkit_patches.structure import expect_parameters, expect_source, source_of
-from samplerkit_vllm.attach import wrap_on_import
-from samplerkit_vllm.chains import chain_of
-from samplerkit_vllm.engine import Engine
+from samplerkit_vllm.payload import chain_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from samplerkit.engine.worker import StepRows
 
+RUNNER_V1_CHAINS = "samplers under Model Runner V1"
+RUNNER_V2_CHAINS = "samplers under Model Runner V2"
 # The arguments of `apply_sampling_params` that make up a `StepRows`.
 _ROWS = ("idx_mapping_np", "expanded_idx_mapping", "pos", "input_ids", "expanded_local_pos")
 _SAMPLER = "aphrodite.v1.worker.gpu.sample.sampler"
 _SHORTCUTS = ("self._requires_logits_processing(", "self.needs_logits_processing[")
 
 
-@cache
-def attach(engine: Engine) -> None:
-    wrap_on_import(engine, "v1.worker.gpu_model_runner", "build_logitsprocs", _add_processor)
-    wrap_on_import(engine, "v1.worker.gpu.model_runner", "GPUModelRunner.load_model", _add_hook)
-
-
-def _add_processor(build: Any, _: Any, args: Any, kwargs: Any) -> Any:
+@contextmanager
+def _add_processor(call: Call) -> Iterator[None]:
     from samplerkit_vllm.runner_v1 import Processor
 
-    processors = build(*args, **kwargs)
-    config, device, _, is_pooling, *_ = inspect.signature(build).bind(*args, **kwargs).args
-    if not is_pooling and config.speculative_config is None:
-        processors.non_argmax_invariant.append(Processor(config, device))
-    return processors
+    yield
+    config = call["aphrodite_config"]
+    if not call["is_pooling_model"] and config.speculative_config is None:
+        call.result.non_argmax_invariant.append(Processor(config, call["device"]))
 
 
-def _add_hook(load_model: Any, runner: Any, args: Any, kwargs: Any) -> None:
-    load_model(*args, **kwargs)
-    stock = import_module(_SAMPLER).Sampler
+@contextmanager
+def _add_hook(call: Call) -> Iterator[None]:
+    yield
+    stock, runner = import_module(_SAMPLER).Sampler, call.instance
     sampler = runner.sampler
     if isinstance(sampler, stock) and not hasattr(sampler, "samplerkit_hook") and fits_runner_v2():
         sampler.samplerkit_hook = SamplerHook(runner.aphrodite_config, sampler)
+
+
+HOOKS = [
+    Hook(
+        "v1.worker.gpu_model_runner",
+        "build_logitsprocs",
+        ("aphrodite_config", "device", "is_pooling_model"),
+        (RUNNER_V1_CHAINS,),
+        _add_processor,
+    ),
+    Hook(
+        "v1.worker.gpu.model_runner",
+        "GPUModelRunner.load_model",
+        (),
+        (RUNNER_V2_CHAINS,),
+        _add_hook,
+    ),
+]
 
 
 @cache
@@ -70,7 +87,7 @@ class SamplerHook:
         from samplerkit_vllm.runner_v2 import make_slots
 
         self.slots = make_slots(config, sampler.req_states)
-        self._sampler = sampler
+        self._sampler, self._tables = sampler, Receiver()
         self._rows: StepRows | None = None
         self._names = [*inspect.signature(sampler.apply_sampling_params).parameters]
 
@@ -84,7 +101,7 @@ class SamplerHook:
 
     def add_request(self, req_idx: int, prompt_len: int, sampling_params: Any) -> None:
         self._add(req_idx, prompt_len, sampling_params)
-        chain = chain_of(sampling_params)
+        chain = chain_of(sampling_params, self._tables)
         self.slots.assign(req_idx, chain)
         if chain is not None and hasattr(self._sampler, "needs_logits_processing"):
             self._sampler.needs_logits_processing[req_idx] = True

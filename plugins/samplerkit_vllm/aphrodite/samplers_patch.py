@@ -57,7 +57,7 @@ PATCH = Patch(
         "mirostat and tfs change other requests. Model Runner V2 ignores all these fields."
     ),
     changes_output=True,
-    versions=">=0.20",
+    versions=">=0.23",
     modules=("aphrodite.sampling_params",),
     plan=plan,
 )
