@@ -13,6 +13,7 @@ from tests.conformance.oracle import Oracle
 from tests.support.patching import unpatched_and_patched
 from tests.support.vllm_engine import model_runner
 from tests.vllm.guarding import Guarding
+from tests.vllm.rewinding import Rewinding
 from tests.vllm.scenes import on_triton_kernels
 from tests.vllm_v1.runner_v1 import DRY, GREEDY
 
@@ -71,4 +72,8 @@ def test_installing_is_no_reason_to_fall_back_to_v1(llm):
 
 
 class TestLoopGuard(Guarding):
+    pass
+
+
+class TestRewinding(Rewinding):
     pass

@@ -1,10 +1,13 @@
 """The engine's server with no flag for the plugin, and its worker in another process."""
 
 import json
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from aphrodite.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
+from samplerkit import SettingsError
 from samplerkit_vllm.aphrodite import register
 from tests.aphrodite import offline
 from tests.support import reference
@@ -66,16 +69,17 @@ def test_beam_search_is_refused_with_these_fields(server):
     assert "beam search" in refusal(complete(server, use_beam_search=True, **DRY))
 
 
-def test_a_reply_that_the_guard_cuts_within_a_tool_call_does_not_say_tool_calls(server):
+def test_a_reply_that_the_guard_cuts_within_a_tool_call_ends_with_an_error(server):
     text = {"type": "string", "pattern": "^(ab ){99}$"}
     schema = {"type": "object", "properties": {"text": text}, "required": ["text"]}
     function = {"name": "say", "strict": True, "parameters": schema}
     tools = [{"type": "function", "function": function}]
     fields = {"tools": tools, "tool_choice": "required", "max_tokens": 120, "stream": True}
-    stream = events(chat(server, loop_guard=True, loop_tokens=16, **fields))
+    *stream, last = events(chat(server, **GUARD, **fields))
     choices = [event["choices"][0] for event in stream]
     assert any(choice["delta"].get("tool_calls") for choice in choices)
-    assert choices[-1]["finish_reason"] == "repetition"
+    assert not any(choice["finish_reason"] for choice in choices)
+    assert "cut short within a tool call" in last["error"]["message"]
 
 
 def test_a_streamed_message_that_the_guard_ends_says_max_tokens(server):
@@ -86,3 +90,16 @@ def test_a_streamed_message_that_the_guard_ends_says_max_tokens(server):
     (last,) = [event for event in stream if event["type"] == "message_delta"]
     assert last["usage"]["output_tokens"] < 99
     assert last["delta"]["stop_reason"] == "max_tokens"
+
+
+def test_a_policy_stops_the_start_behind_the_rust_front_end():
+    from aphrodite import envs
+    from aphrodite.v1.engine.core import EngineCore
+
+    register()
+    config = SimpleNamespace(additional_config={"samplerkit": {"loop_guard": True}})
+    with (
+        patch.object(envs, "APHRODITE_USE_RUST_FRONTEND", True, create=True),
+        pytest.raises(SettingsError, match="Rust front end"),
+    ):
+        EngineCore(config, None, False)

@@ -187,3 +187,16 @@ def test_explain_names_the_banned_string(run):
     output = " ".join(run("explain", TOWN, '--set=banned_strings=["village", "Small To"]').split())
     assert re.search(r'" town" [\d.]+% \S+ - removed by banned_strings', output)
     assert '" town" would complete "Small To"' in output
+
+
+def test_explain_names_the_part_and_uses_its_settings(run):
+    markers = {"thinking_start": "<issue_start>", "thinking_end": "<issue_closed>"}
+    options = sets(markers | {"top_k": 3, "in_thought": '{"top_k": 5}', "ensure_answer": True})
+    thought = " ".join(run("explain", f"<issue_start>{TOWN}", *options).split())
+    assert "Next token, in a thought" in thought
+    assert "top_k=5" in thought
+    assert 'ensure_answer=true removed "<|im_end|>"' in thought
+    answer = " ".join(run("explain", f"<issue_start>Hm.<issue_closed>{TOWN}", *options).split())
+    assert "Next token, in the answer" in answer
+    assert "top_k=3" in answer
+    assert "ensure_answer" not in answer

@@ -70,12 +70,15 @@ def stateful_requests(tokenizer):
     return [*map(Request, long_prompts(tokenizer, 4), chains, [12] * 4)]
 
 
-def assert_logprobs_are_the_cores(output, request, tokenizer, seed_offset=0):
+def assert_logprobs_are_the_cores(output, request, tokenizer, seed_offset=0, banned=()):
+    """`banned` has the place and the token of each rewind."""
     tokens, settings = list(output.token_ids), request.settings
     chain = Chain(
         settings | {"seed": settings["seed"] + seed_offset}, tokenizer, len(request.prompt)
     )
     rows = reference.logits_along(reference.load_model(), request.prompt, tokens)
+    for at, token in banned:
+        rows[at][token] = -torch.inf
     for at, (row, reported) in enumerate(zip(rows, output.logprobs, strict=True)):
         logits = apply(torch.tensor([row]), [request.prompt + tokens[:at]], [chain])
         expected = logits[0].log_softmax(0)[list(reported)].exp()

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -225,7 +226,27 @@ def test_refusals(llm, extra_args, message):
 
 
 class TestRewinding(Rewinding):
-    pass
+    def test_state_and_penalties_forget_what_is_taken_back_also_under_preemption(
+        self, llm, tokenizer, kernels
+    ):
+        counting = {"frequency_penalty": 0.5, "presence_penalty": 0.5}
+        plain = [
+            replace(it, settings=it.settings | counting) for it in stateful_requests(tokenizer)
+        ]
+        said = offline.generate(llm, plain)
+        bans = [
+            {"banned_strings": [tokenizer.decode(it[4:9])], "banned_strings_match": "anywhere"}
+            for it in said
+        ]
+        requests = [
+            replace(it, settings=it.settings | ban) for it, ban in zip(plain, bans, strict=True)
+        ]
+        results = offline.outputs(llm, requests, logprobs=40)
+        for request, tokens, result in zip(plain, said, results, strict=True):
+            (reply,) = result.outputs
+            at = next(at for at, token in enumerate(tokens) if reply.token_ids[at] != token)
+            assert at <= 4
+            assert_logprobs_are_the_cores(reply, request, tokenizer, banned=[(at, tokens[at])])
 
 
 class TestThinking(Thinking):
@@ -277,3 +298,22 @@ def test_with_streaming_input_each_turn_gets_a_new_guard(llm):
         assert [turn([70] * 60), turn([*range(100, 160)]), turn([71] * 60)] == [32, 60, 32]
     finally:
         scheduler.finish_requests("session", type(status).FINISHED_ABORTED)
+
+
+def test_a_sessions_second_turn_has_all_of_the_first_in_its_prompt(llm):
+    from vllm.v1.request import Request as EngineRequest
+
+    core, processor = vllm_engine.engine_core(llm), offline.processors(llm)[0]
+    params = admitted(llm, SamplingParams(max_tokens=3, ignore_eos=True, extra_args=DRY))
+    lengths = []
+    for prompt in ([5, 6], [7, 8, 9, 10]):
+        core.scheduler.add_request(EngineRequest("turns", prompt, params, None, resumable=True))
+        with patch.object(processor, "add_request", wraps=processor.add_request) as add:
+            for _ in range(8):
+                core.step_fn()
+        lengths.append(processor._slots.chains[add.call_args.args[0]].prompt_length)
+    session = core.scheduler.requests["turns"]
+    core.scheduler.finish_requests("turns", type(session.status).FINISHED_ABORTED)
+    # The engine drops a turn's last token, which the model has not read.
+    assert lengths == [2, 2 + 2 + 4]
+    assert session.num_output_tokens == 3

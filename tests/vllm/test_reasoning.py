@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from tests.support import extra_steps, scripted_step, vllm_engine
@@ -216,3 +218,10 @@ def test_a_stream_never_shows_what_is_taken_back(server, tokenizer):
     assert "bans=rewind" in stream.headers["x-samplerkit"]
     assert "bans=mask" in constrained.headers["x-samplerkit"]
     assert counter(server, "rewinds", action="rewind") >= 3
+
+
+def test_the_dashboard_shows_each_counter_that_the_server_has(server):
+    names = r"samplerkit_\w+_total"
+    shown = set(re.findall(names, (ROOT / "examples/grafana.json").read_text()))
+    assert shown == set(re.findall(names, httpx.get(f"{server}/metrics").text))
+    assert len(shown) == 5

@@ -1,9 +1,15 @@
 """`vllm serve` behind the Rust front end of the official wheel, with a policy."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from vllm.plugins import load_general_plugins
 
+from samplerkit import SettingsError
+from samplerkit_vllm.engine import VLLM
+from samplerkit_vllm.processor import LogitsProcessor
 from tests.support import vllm_engine
 from tests.vllm.guarding import LOOP, TEMPLATE, assert_greedy
 from tests.vllm.http import choice_of, complete, post, refusal
@@ -45,3 +51,22 @@ def test_a_loop_ends_as_one_that_was_cut_short_unless_it_is_not_guarded(server, 
 @pytest.mark.parametrize("name", ["xtc_probability", "samplerkit_admitted"])
 def test_what_cannot_take_effect_is_refused_by_name(server, name):
     assert name in refusal(complete(server, vllm_xargs={name: 1}))
+
+
+@pytest.mark.parametrize(
+    ("policy", "named"),
+    [
+        ({"force": {"temperature": 0}}, "force"),
+        ({"loop_guard": True, "limits": {"max_tokens": [1, 9]}}, "limits"),
+        ({"dry_multiplier": 0.8}, "dry_multiplier"),
+    ],
+)
+def test_a_policy_that_would_not_hold_stops_the_start(policy, named):
+    """A worker builds this class as it starts, whichever front end there is."""
+    config = SimpleNamespace(additional_config={"samplerkit": policy})
+    load_general_plugins()
+    with (
+        patch.object(VLLM, "wants_rust", True),
+        pytest.raises(SettingsError, match=f"{named} cannot be used with the Rust front end"),
+    ):
+        LogitsProcessor(config, None)

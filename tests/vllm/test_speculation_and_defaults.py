@@ -9,6 +9,7 @@ from vllm import SamplingParams
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 
 from samplerkit import SettingsError
+from samplerkit.engine import Plan
 from samplerkit_vllm import http, rewriting
 from samplerkit_vllm.engine import VLLM
 from samplerkit_vllm.payload import has_chain
@@ -63,7 +64,8 @@ def test_a_draft_that_completes_a_banned_string_is_rejected(llm, oracle, tokeniz
     plain = offline.generate(llm, [Request(oracle.loop, off, 4)])[0]
     # The first token comes from the prefill, and the other three are drafts.
     settings = off | {"banned_strings": [tokenizer.decode(plain).upper()]}
-    with kernels(llm), watching(llm, "apply") as step:
+    masking = patch.object(Plan, "rewinds", False)
+    with masking, kernels(llm), watching(llm, "apply") as step:
         (tokens,) = offline.generate(llm, [Request(oracle.loop, settings, 5)])
     assert tokens[:3] == plain[:3]
     assert tokens[3] != plain[3]

@@ -21,7 +21,7 @@ def test_with_speculative_decoding_only_a_request_for_a_chain_is_refused(tokeniz
         oracle.check_greedy(Request(oracle.loop, theirs, 1))
         # The guard works here too, but cannot close a thought.
         (reply,) = replies(llm, ("<issue_start>" + LOOP, GUARD | MARKERS, {"max_tokens": 99}))
-        assert (reply.finish_reason, len(reply.token_ids)) == ("repetition", 32)
+        assert (reply.finish_reason, len(reply.token_ids)) == ("length", 32)
 
 
 def test_sync_scheduling_with_the_processor_given_explicitly_too(tokenizer):

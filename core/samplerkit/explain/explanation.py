@@ -6,10 +6,19 @@ from typing import Any
 
 import torch
 
+from samplerkit.reply.markers import models_markers
+from samplerkit.reply.parts import Part, PartReader
+from samplerkit.reply.rules import table_of
+from samplerkit.reply.settings import ENSURE_ANSWER, MARKERS
+from samplerkit.runtime.apply import apply
 from samplerkit.runtime.chain import Chain
+from samplerkit.runtime.fitting import markers_of, tokens_of
 from samplerkit.runtime.trace import dry_matches, trace
 from samplerkit.settings import Settings
-from samplerkit.steps import Step
+from samplerkit.steps.base import Feature
+from samplerkit.text.folding import fold
+from samplerkit.text.matcher import PhraseMatcher, matcher_tables
+from samplerkit.text.token_set import LARGEST_VOCABULARY
 from samplerkit.text.vocabulary import Vocabulary
 
 PARTIAL = "\ufffd"  # What part of a character decodes to.
@@ -18,7 +27,7 @@ LONGEST_CHARACTER = 4  # Tokens.
 
 @dataclass(frozen=True)
 class Stage:
-    step: Step
+    step: Feature
     before: torch.Tensor
     after: torch.Tensor
 
@@ -46,19 +55,35 @@ class Explanation:
         tokenizer: Any,
         end_ids: list[int],
     ):
-        self.history, self.settings, self.tokenizer = history, settings, tokenizer
+        # What a reply would be refused for is refused here too.
+        Chain(settings, tokenizer, end_ids=end_ids, max_tokens=1)
+        self.history, self.tokenizer = history, tokenizer
+        # None for a model without markers.
+        self.part = _part_after(history, settings, tokenizer, end_ids)
+        by_part = settings.by_part()
+        self.settings = settings = by_part[self.part or 0] if len(by_part) > 1 else by_part[0]
         # Without a seed XTC may or may not fire, and there is only something to show if it does.
         self.forces_xtc = settings.seed is None and 0 < settings.xtc_probability < 1
         if self.forces_xtc:
             settings = settings.model_copy(update={"xtc_probability": 1.0})
+
+        def chain_with(*names: str, prompt_length: int) -> Chain:
+            fields = settings.model_dump(include={*names, *MARKERS})
+            return Chain(fields, tokenizer, prompt_length, end_ids)
+
         # Banned strings are never looked for in a prompt, which would leave little to show.
-        bans = Chain({"banned_strings": settings.banned_strings}, tokenizer, 0, end_ids)
-        others = settings.model_copy(update={"banned_strings": ()})
+        bans = chain_with("banned_strings", "banned_strings_match", prompt_length=0)
+        others = settings.model_copy(update={"banned_strings": (), "parts_optional": True})
         self._chain = Chain(others, tokenizer, prompt_length=len(history), end_ids=end_ids)
-        rows = [logits]
+        rows, features = [logits], list[Feature]()
+        if settings.ensure_answer and self.part is Part.THOUGHT:
+            ensuring = chain_with("ensure_answer", prompt_length=len(history))
+            rows.append(apply(logits[None], [history], [ensuring])[0].float().cpu())
+            features.append(ENSURE_ANSWER)
         for chain in (bans, self._chain):
             rows += [row for _, row in trace(rows[-1], history, chain)]
-        self.stages = list(map(Stage, bans.steps + self._chain.steps, rows, rows[1:]))
+            features += chain.steps
+        self.stages = list(map(Stage, features, rows, rows[1:]))
         # The model's first, then after each step.
         self.probabilities = [row.double().softmax(0) for row in rows]
         self.live = [row.isfinite() for row in rows]
@@ -89,15 +114,16 @@ class Explanation:
 
     def completed_by(self, token: int) -> str | None:
         """The banned string that this token would complete."""
-        token_bytes = Vocabulary.of(self.tokenizer).token_bytes
-        before, after = (
-            b"".join(token_bytes[it] for it in ids).decode(errors="ignore").casefold()
-            for ids in (self.history, [*self.history, token])
-        )
-        for phrase in map(str, self.settings.banned_strings):
-            folded = phrase.casefold()
-            if after.find(folded, max(len(before) - len(folded) + 1, 0)) >= 0:
-                return phrase
+        vocabulary, ids = Vocabulary.of(self.tokenizer), [*self.history, token]
+        text = fold(self.tokenizer.decode(ids))
+        for phrase in self.settings.banned_strings:
+            if fold(phrase) in text:
+                match = self.settings.banned_strings_match
+                matcher = PhraseMatcher(*matcher_tables(vocabulary, (phrase,), match))
+                for each in ids:
+                    matcher.read(each)
+                if matcher.matched_at_end():
+                    return str(phrase)
         return None
 
     def matches(self) -> list[Match]:
@@ -112,3 +138,12 @@ class Explanation:
             if stage.before[token].isfinite()
         ]
         return sorted(matches, key=lambda match: -stage.before[match.token])
+
+
+def _part_after(
+    prompt: list[int], settings: Settings, tokenizer: Any, end_ids: list[int]
+) -> Part | None:
+    vocabulary = Vocabulary.of(tokenizer)
+    markers = markers_of(settings, vocabulary, models_markers(vocabulary))
+    table = table_of(tokens_of(vocabulary, markers, end_ids, LARGEST_VOCABULARY), markers)
+    return None if table is None else PartReader(table, prompt).read((), 0)

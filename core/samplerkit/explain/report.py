@@ -11,6 +11,7 @@ from rich.text import Text
 
 from samplerkit.explain.explanation import PARTIAL, Explanation, Match, Stage
 from samplerkit.printable import printable, quoted
+from samplerkit.reply.parts import Part
 
 WIDEST = 110
 TOKEN_WIDTH = 16
@@ -19,6 +20,12 @@ GAP = 2
 PROMPT_TAIL = 30  # Tokens.
 LEAD_IN = 3  # Tokens shown before a match.
 MATCH_TAIL = 24  # Tokens shown of a long match.
+_PARTS = {
+    None: "",
+    Part.ANSWER: ", in the answer",
+    Part.THOUGHT: ", in a thought",
+    Part.TOOL_CALL: ", in a tool call",
+}
 
 
 def report(facts: Explanation, top: int, width: int) -> Group:
@@ -28,7 +35,7 @@ def report(facts: Explanation, top: int, width: int) -> Group:
     prompt = Text(cut + quoted(facts.tokenizer.decode(facts.history[-PROMPT_TAIL:])))
     sections: dict[str, list[RenderableType]] = {
         f"Prompt ({_count(len(facts.history))})": [prompt],
-        "Next token": [_bars(facts, tokens, width)],
+        f"Next token{_PARTS[facts.part]}": [_bars(facts, tokens, width)],
     }
     if facts.stages:
         sections["Steps"] = [_steps(facts)]
@@ -102,7 +109,7 @@ def _steps(facts: Explanation) -> Table:
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
     for stage in facts.stages:
-        values = facts.settings.model_dump(include=set(stage.step.fields), exclude_defaults=True)
+        values = facts.settings.model_dump(include={*stage.step.fields}, exclude_defaults=True)
         given = " ".join(f"{name}={_value(value)}" for name, value in values.items())
         effect = Text.assemble((given, "dim"), "\n", _effect(facts, stage))
         table.add_row(Text(stage.step.name, style="cyan"), effect)
@@ -154,8 +161,8 @@ def _earlier_text(facts: Explanation, match: Match) -> Text:
     before = printable(facts.text_between(lead, match.start).rstrip(PARTIAL))
     matched = printable(facts.text_between(tail, match.end))
     return Text.assemble(
-        ("…" * (lead > 0) + before, "dim"),
-        (f"[{'…' * (tail > match.start)}{matched}]", "yellow"),
+        (f"…{before}" if lead > 0 else before, "dim"),
+        (f"[…{matched}]" if tail > match.start else f"[{matched}]", "yellow"),
         (printable(facts.text_of(match.token)) or _name(facts, match.token), "bold"),
     )
 
@@ -184,7 +191,7 @@ def _percent(probability: float) -> str:
 
 
 def _count(tokens: int) -> str:
-    return f"{tokens:,} token{'s' * (tokens != 1)}"
+    return "1 token" if tokens == 1 else f"{tokens:,} tokens"
 
 
 def _value(value: object) -> str:

@@ -52,11 +52,12 @@ _HARMONY = Thought(
 _GRANITE = Thought(
     starts=("Here is my thought process:", "Here's my thought process:"),
     ends=("Here is my response:", "Here's my response:"),
-    is_ended_by_call=False,
 )
 _GEMMA = Thought(("<|channel>",), ("<channel|>",), reopens=True)
 _SEED = Thought(("<seed:think>",), ("</seed:think>",))
-_MINIMAX_3 = Thought(("<mm:think>",), ("</mm:think>",), comes_in_pieces=True)
+_MINIMAX_3 = Thought(
+    ("<mm:think>",), ("</mm:think>",), is_ended_by_call=False, comes_in_pieces=True
+)
 
 _TOOL_CALL = Call(("<tool_call>",), ("</tool_call>",))
 _QWEN_XML = _TOOL_CALL._replace(bare_starts=("<function=",))

@@ -1,6 +1,7 @@
 """Where Aphrodite differs from vLLM, above all in the sampler fields that it has added."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +9,14 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from samplerkit import SettingsError
 from samplerkit.engine import Capabilities
-from samplerkit.engine.wiring import Hook
+from samplerkit.engine.wiring import Call, Hook
 from samplerkit_patches.control import is_applied
 from samplerkit_vllm.aphrodite import runners
 from samplerkit_vllm.aphrodite.samplers_patch import FIELDS, PATCH
-from samplerkit_vllm.engine import Engine
+from samplerkit_vllm.engine import Engine, configuration
 
 _USE_V1 = "select V1 with APHRODITE_USE_V2_MODEL_RUNNER=0"
+_RUST_CHECK = "refusing a policy behind the Rust front end"
 _PHRASE_FIELDS = ("banned_strings", "banned_strings_case_sensitive")
 _NUMBER = TypeAdapter(FiniteFloat)
 
@@ -28,7 +30,18 @@ class Aphrodite(Engine):
     wants_rust = False
 
     def own_hooks(self) -> list[Hook]:
-        return runners.HOOKS
+        start = "v1.engine.core", "EngineCore.__init__", ("aphrodite_config",)
+        return [*runners.HOOKS, Hook(*start, (_RUST_CHECK,), self._refuse_a_policy_behind_rust)]
+
+    @contextmanager
+    def _refuse_a_policy_behind_rust(self, call: Call) -> Iterator[None]:
+        has_policy = configuration(call["aphrodite_config"]) is not None
+        if has_policy and self.module("envs").APHRODITE_USE_RUST_FRONTEND:
+            raise SettingsError(
+                "samplerkit in --additional-config cannot be used with the Rust front end, which "
+                "loads no plugin. Unset APHRODITE_USE_RUST_FRONTEND."
+            )
+        yield
 
     def mode_without_chains(self, config: Any) -> str | None:
         if self.platform_says("is_metal"):
