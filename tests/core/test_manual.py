@@ -37,9 +37,11 @@ def test_the_reference_has_every_alias():
 
 @pytest.mark.parametrize("page", ["docs/settings.md", "docs/engine-kit.md"])
 def test_the_example_holds(page):
-    (example,) = blocks(page, "python")
-    assert "assert" in example
-    exec(example, {})
+    examples = blocks(page, "python")
+    assert examples
+    for example in examples:
+        assert "assert" in example
+        exec(example, {})
 
 
 def test_the_manuals_step_is_the_example_that_is_tested():

@@ -1,0 +1,73 @@
+"""What admission adds to a request in vLLM's front end, beside the engine's own work on it."""
+
+import asyncio
+import statistics
+import time
+from itertools import count
+from types import SimpleNamespace
+
+from tests.support import vllm_engine
+
+# isort: split
+from vllm import SamplingParams
+from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+
+from benchmarks import workloads
+from samplerkit_vllm import http
+from samplerkit_vllm.routes import ROUTES
+
+ROUNDS = 300
+PROMPT = {"type": "token", "prompt_token_ids": [5] * 100}
+CASES = {
+    "Nothing": {},
+    "The guard": {"loop_guard": True},
+    "DRY, min-p and XTC": {"dry_multiplier": 0.8, "min_p": 0.05, "xtc_probability": 0.5},
+    "A known list of 300 strings": {"banned_strings": [f"phrase {n} of ours" for n in range(300)]},
+}
+_names = map(str, count())
+
+
+def ways(processor, fields):
+    """For each entry: with the plugin, and with its wrappers taken off."""
+    wrapped = processor.process_inputs
+    route, handler = ROUTES["OpenAIServingCompletion"], SimpleNamespace()
+
+    async def offline(is_stock):
+        params = SamplingParams(extra_args=fields or None)
+        (wrapped.__wrapped__ if is_stock else wrapped)(next(_names), PROMPT, params, ("generate",))
+
+    async def served(is_stock):
+        request = CompletionRequest(prompt="a", **fields)
+        convert, process = request.to_sampling_params, wrapped
+        if is_stock:
+            convert, process = convert.__wrapped__, process.__wrapped__
+        else:
+            await http.admit_on(route, processor.samplerkit, handler, request)
+        process(next(_names), PROMPT, convert(16), ("generate",))
+
+    return {"Offline": offline, "HTTP": served}
+
+
+async def measure(processor):
+    print("| A request that asks for | Entry | The engine, µs | The plugin adds |")
+    print("|---|---|--:|--:|")
+    for label, fields in CASES.items():
+        for entry, send in ways(processor, fields).items():
+            times = {True: [], False: []}
+            for _ in range(ROUNDS):
+                for is_stock, seconds in times.items():
+                    start = time.perf_counter()
+                    await send(is_stock)
+                    seconds.append(time.perf_counter() - start)
+            stock, ours = (statistics.median(seconds) * 1e6 for seconds in times.values())
+            print(f"| {label} | {entry} | {stock:.0f} | {ours - stock:.0f} |", flush=True)
+
+
+def main():
+    with vllm_engine.offline() as llm:
+        print(workloads.hardware())
+        asyncio.run(measure(llm.llm_engine.input_processor))
+
+
+if __name__ == "__main__":
+    main()
