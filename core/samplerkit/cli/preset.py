@@ -20,11 +20,19 @@ if TYPE_CHECKING:
     from samplerkit.config.policy import Profile
     from samplerkit.config.presets import Preset
     from samplerkit.config.presets.files import Files
+    from samplerkit.settings import Settings
+    from samplerkit.steps.base import Feature
 
 _FORMAT_HELP = (
     "Whose file it is: samplerkit, kobold, sillytavern, tabbyapi, text-generation-webui or "
     "transformers. Without this, its fields decide."
 )
+_OF_THE_CHAIN = ("min_keep", "ignore_prompt")
+_PART_TITLES = {
+    "post_thinking": "After a thought",
+    "in_thought": "In a thought",
+    "in_tool_call": "In a tool call",
+}
 _STRICT_HELP = "Exit with 1 if anything in it has no effect, or if a server would refuse it."
 
 
@@ -96,13 +104,15 @@ def _show_policy(path: Path, files: "Files", as_json: bool) -> bool:
     if as_json:
         presets = {name: _fields(profile) for name, profile in policy.presets.items()}
         whole = _fields(policy.top) | {"for_tools": _fields(policy.for_tools), "presets": presets}
-        print(json.dumps(whole, indent=2))
+        print(json.dumps(whole | {"thinking_budgets": policy.thinking_budgets}, indent=2))
     else:
         print("Format: policy")
         _print_profile("Defaults", policy.top)
         _print_profile("For tools", policy.for_tools)
         for name, profile in policy.presets.items():
             _print_profile(f"Preset {name}", profile)
+        if budgets := policy.thinking_budgets:
+            print(f"\nThinking budgets: {_assignments(budgets, budgets)}")
     unused = [str(it.message) for it in caught if it.category is SettingsWarning]
     for message in dict.fromkeys(unused):
         print(printable(f"warning: {message}"), file=sys.stderr)
@@ -132,32 +142,49 @@ def _fields(profile: "Profile") -> dict[str, Any]:
 
 
 def _print_profile(title: str, profile: "Profile") -> None:
+    from samplerkit.config.parts import PART_SETTINGS
+
     print(f"\n{printable(title)}:")
     settings = profile.settings
     _print_steps(settings)
     fields = _fields(profile)
     rules = {"Forced": fields.pop("force"), "Limits": fields.pop("limits")}
-    parts = {"Also": {name: fields[name] for name in fields if name not in settings}, **rules}
-    for heading, values in parts.items():
+    shown = {*settings, *PART_SETTINGS}
+    others = {name: value for name, value in fields.items() if name not in shown}
+    for heading, values in {"Also": others, **rules}.items():
         if values:
             print(printable(f"{heading}: {_assignments(values, values)}"))
 
 
 def _print_steps(checked: dict[str, Any]) -> None:
-    from samplerkit.reply.settings import active_features
+    from samplerkit.config.parts import REPLACING, part_settings, without_parts
+    from samplerkit.reply.settings import MARKERS, active_features
     from samplerkit.settings import from_checked
     from samplerkit.steps import active_steps
 
-    settings = from_checked(checked)
+    own = from_checked(without_parts(checked))
+    features = [*active_features(own), *active_steps(own)]
+    _print_rows(_rows(own, features, [*_OF_THE_CHAIN, "seed", *MARKERS]))
+    for part, names in REPLACING.items():
+        if checked.get(names[-1]):
+            print(f"{_PART_TITLES[names[-1]]}:")
+            there = from_checked(part_settings(checked, part))
+            _print_rows(_rows(there, active_steps(there), _OF_THE_CHAIN))
+
+
+def _rows(
+    settings: "Settings", features: Iterable["Feature"], others: Iterable[str]
+) -> list[tuple[str, str]]:
+    """One for each feature, and one for those of the other settings that are not at a default."""
     values = settings.model_dump(mode="json")
     rows = []
-    for number, step in enumerate([*active_features(settings), *active_steps(settings)], 1):
-        fields = [name for name in step.fields if _is_shown(name, values)]
-        rows.append((f"{number}. {step.name}", _assignments(values, fields)))
+    for number, feature in enumerate(features, 1):
+        fields = [name for name in feature.fields if _is_shown(name, values)]
+        rows.append((f"{number}. {feature.name}", _assignments(values, fields)))
     changed = settings.model_dump(exclude_defaults=True)
-    if others := [name for name in ("min_keep", "ignore_prompt", "seed") if name in changed]:
-        rows.append(("with", _assignments(values, others)))
-    _print_rows(rows or [("No step is active.", "")])
+    if names := [name for name in others if name in changed]:
+        rows.append(("with", _assignments(values, names)))
+    return rows or [("No step is active.", "")]
 
 
 def _remarks(loaded: "Preset") -> Iterator[str]:

@@ -21,7 +21,9 @@ LACKING: dict[str, tuple[float, ...]] = {
 }
 
 # Real fields that would pass for a misspelt setting.
-LOOK_ALIKES: frozenset[str] = frozenset()
+LOOK_ALIKES = frozenset(
+    ["banned_token_ids", "gc_threshold", "sampler", "temperatures", "tools_called"]
+)
 
 
 def is_off(name: str, value: Any) -> bool:

@@ -92,6 +92,8 @@ def _overlaid_parts(weaker: Layer, stronger: Layer) -> Layer:
         if name in weaker:
             beating = in_parts(stronger, tuple(wider))
             kept = _without(weaker[name], [*beating, *_undone_by(beating)])
+            # What is kept must not undo the stronger layer's settings either.
+            kept |= {key: beating[key] for key in _undone_by(kept) if key in beating}
             overlaid[name] = overlay(kept, dict(stronger.get(name, {})))
     return overlaid
 

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from samplerkit.config.fields import every_setting
+from samplerkit.config.parts import PART_SETTINGS
 from samplerkit.errors import SettingsError, shown, unknown_name
 from samplerkit.steps.registry import Registry, registry
 
@@ -100,6 +101,9 @@ def setting_named(key: str) -> str | None:
 
 
 def unknown_field(key: str, known: Iterable[str], kind: str = "setting") -> SettingsError:
+    part, dot, inner = key.partition(".")
+    if dot and part in PART_SETTINGS and not is_setting(inner):
+        return SettingsError(f"{part}: {unknown_field(inner[:64], spellings(), kind)}")
     if key in _OCR_KEYS:
         return SettingsError(f"{key} counts only beside ngram_size; or use {_OCR_KEYS[key]}")
     if key == PHRASE_FILE:

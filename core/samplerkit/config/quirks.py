@@ -49,13 +49,13 @@ def rewrite(sent: Sent) -> dict[str, str]:
     Returns those that ask for something which we lack, each with what that is.
     """
     lacking: dict[str, str] = {}
+    for key in ("mirostat_mode", "mirostat"):
+        if key in sent and as_number(sent[key]) == 1:
+            sent[key], lacking[key] = 0, f"{key} 1"
     _choose_order(sent)
     for key in _FOREIGN_ORDERS:
         if key in sent and (others := _drop_unknown_steps(sent, key)):
             lacking[key] = f"a step in {key} ({shown(others)})"
-    for key in ("mirostat_mode", "mirostat"):
-        if key in sent and as_number(sent[key]) == 1:
-            sent[key], lacking[key] = 0, f"{key} 1"
     if "banned_tokens" in sent:
         _move_banned_phrases(sent)
     if "reasoning_budget_end_tags" in sent and _keep_first_end_tag(sent):

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from samplerkit.config.fields import Layer
-from samplerkit.config.layers import merge
-from samplerkit.config.parts import for_any_model
+from samplerkit.config.layers import merge, overlay
+from samplerkit.config.parts import PART_SETTINGS, for_any_model
 from samplerkit.config.places import errors_in
 from samplerkit.config.presets.bans import listed_phrases, read_bans
 from samplerkit.config.presets.draft import Draft
@@ -127,17 +127,20 @@ class PresetReader:
             if len(lineage) == MAX_FILES:
                 raise SettingsError(f"it makes a chain of more than {MAX_FILES} files")
             base = self.read(path, heirs=lineage)
-        # A request may yet give a temperature, or an order, so `do_sample` is left for it.
-        is_greedy = "do_sample" in base.layer or "do_sample" in draft.layer
-        draft.reading.layer = merge(base.layer, draft.layer, {"do_sample": True})
-        if is_greedy:
-            draft.layer["do_sample"] = False
+        draft.reading.layer = _extended(base.layer, draft.layer)
         draft.forced |= base.force.keys()
         draft.budgets = base.budgets | draft.budgets
         draft.bans = base.bans | draft.bans
         for kind in ("unknown", "lacking", "ineffective", "notes"):
             getattr(draft, kind).extend(f"{text} (in {path.name})" for text in getattr(base, kind))
         return (path, *base.extends)
+
+
+def _extended(base: Layer, own: Layer) -> Layer:
+    written = overlay(base, own)
+    # A request may yet give a temperature, or an order, so `do_sample` is left for it.
+    left = {name: written.pop(name) for name in ("do_sample", *PART_SETTINGS) if name in written}
+    return merge(written) | left
 
 
 def _draft_of(path: Path, document: Any) -> Draft:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from samplerkit.config.bans import read_switch
-from samplerkit.config.names import PHRASE_FILE, keyed, setting_named
+from samplerkit.config.names import PHRASE_FILE, keyed, normal, setting_named
 from samplerkit.config.places import errors_in
 from samplerkit.config.presets.draft import Draft
 from samplerkit.config.reading import read as read_fields
@@ -18,7 +18,8 @@ _BOUNDS = {"dynatemp_low", "dynatemp_high"}
 
 
 def recognises(draft: Draft) -> bool:
-    return any("override" in _parts(name, draft.get(name)) for name in draft.names)
+    entries = (draft.get(name) for name in draft.names)
+    return any(isinstance(entry, dict) and "override" in map(normal, entry) for entry in entries)
 
 
 def read(draft: Draft) -> None:

@@ -16,8 +16,10 @@ MOST_CHARACTERS = 1_000_000
 MOST_DIGITS = 10_000
 
 _TEXT, _NULL, _MERGE = (f"tag:yaml.org,2002:{kind}" for kind in ("str", "null", "merge"))
-# ruamel.yaml alone takes y and n for switches, and 1e3 or 1.5e3 for numbers.
-_TEXT_IN_PYYAML = re.compile(r"[yYnN]|[-+]?[\d_]+[eE][-+]?\d+|[-+]?[\d_]+\.[\d_]*[eE]\d+")
+# ruamel.yaml alone takes y and n for switches, and 1e3, 1.5e3 or -_1 for numbers.
+_TEXT_IN_PYYAML = re.compile(
+    r"[yYnN] | [-+]?[\d_]+[eE][-+]?\d+ | [-+]?[\d_]+\.[\d_]*[eE]\d+ | [-+.]_.*", re.VERBOSE
+)
 # To YAML only a plain space indents. A web page's no-break space is a part of the key.
 _ODD_INDENT = re.compile(r"^ *[\xa0\u2000-\u200a\u202f\u205f\u3000]", re.MULTILINE)
 
@@ -59,7 +61,7 @@ class _Constructor(SafeConstructor):
             if key.tag == _MERGE:
                 merged |= self._merged(value)
             else:
-                own.append((_as_typed(key), _with_names_as_typed(key, value)))
+                own.append((_key_as_typed(key, value), _with_names_as_typed(key, value)))
         return merged | super().construct_mapping(MappingNode(node.tag, own, node.start_mark))
 
     def check_mapping_key(
@@ -79,6 +81,13 @@ class _Constructor(SafeConstructor):
                 raise _on_line("<< should name a mapping,", source)
             merged = self.construct_object(source) | merged
         return merged
+
+
+def _key_as_typed(key: Node, value: Node) -> Node:
+    # In {name:} the library takes the colon for a part of the key, unlike PyYAML.
+    if isinstance(key, ScalarNode) and key.style is None and value.value == "":
+        return ScalarNode(_TEXT, key.value.removesuffix(":"), key.start_mark)
+    return _as_typed(key)
 
 
 def _as_typed(node: Node) -> Node:
