@@ -20,7 +20,7 @@ OURS, SENT = {"banned_strings": ["ours"]}, {"banned_strings": ["sent"]}
     [
         (OURS, {}, ("ours",)),
         (OURS, SENT, ("sent",)),
-        (OURS, {"banned_strings": []}, ()),
+        (OURS, {"banned_strings": []}, ("ours",)),
         ({"force": OURS}, SENT, ("ours",)),
         ({"force": OURS}, {"banned_strings": []}, ("ours",)),
         ({"presets": {"rp": OURS}}, {"preset": "rp"}, ("ours",)),

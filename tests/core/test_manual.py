@@ -6,7 +6,7 @@ import re
 import pytest
 
 from samplerkit import Settings
-from samplerkit.config.fields import every_setting
+from samplerkit.config.names import spellings
 from samplerkit.steps.registry import registry
 from tests.support.environment import ROOT
 from tests.support.manual import blocks
@@ -27,12 +27,10 @@ def test_the_reference_has_the_steps_in_order_with_their_settings():
 
 
 def test_the_reference_has_every_alias():
-    section = REFERENCE.partition("## What clients send")[2]
+    section = REFERENCE.partition("## What clients send")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| `(\w+)` \| (.*) \|$", section, re.MULTILINE)
-    documented = {alias: name for name, others in rows for alias in re.findall(r"\w+", others)}
-    assert documented == {
-        alias: name for name, it in every_setting().items() for alias in it.aliases
-    }
+    documented = {alias: name for name, others in rows for alias in re.findall(r"[\w.]+", others)}
+    assert documented == {alias: name for alias, name in spellings().items() if alias != name}
 
 
 @pytest.mark.parametrize("page", ["docs/settings.md", "docs/engine-kit.md"])

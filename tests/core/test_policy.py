@@ -17,7 +17,6 @@ from samplerkit.engine import (
     Request,
     Vocabulary,
     admit,
-    live_policy,
     load_policy,
     reports,
     server,
@@ -108,7 +107,7 @@ def test_an_unknown_preset_is_refused_or_without_any_presets_reported(name):
         ({"dry_multiplier": 1}, {"dry_base": 0, "ignore_prompt": True, "dry_range": 0}, 2),
         ({"min_p": 0.1}, {"min_p": 0.1, "min_keep": 99999}, 1),
         ({"temperature": 0.5}, {"max_temp": 9, "dynatemp_range": 3}, 1),
-        ({"loop_guard": True}, {"loop_tokens": 10**6, "ignore_eos": True}, 1),
+        ({"loop_guard": True}, {"loop_tokens": 16, "ignore_eos": True}, 1),
         ({"mirostat_mode": 2}, {"adaptive_target": 0.5}, 1),
     ],
 )
@@ -116,6 +115,31 @@ def test_a_step_that_is_forced_on_cannot_be_weakened(force, body, forced):
     plan = plan_for({"force": force}, body)
     assert plan.settings.model_dump(exclude_defaults=True) == force
     assert len(plan.forced) == forced
+
+
+@pytest.mark.parametrize(
+    ("policy", "wanted", "given"),
+    [
+        ({}, 4000, 4000),
+        ({}, 10**6, 16_384),
+        ({"loop_tokens": 5000, "loop_data_tokens": 5000}, 4500, 5000),
+        ({"limits": {"loop_tokens": [16, 10**5], "loop_data_tokens": [16, 10**5]}}, 10**5, 10**5),
+        ({"force": {"loop_guard": True, "loop_tokens": 99, "loop_data_tokens": 99}}, 5000, 99),
+    ],
+)
+def test_a_request_may_give_a_forced_guard_more_room(policy, wanted, given):
+    policy = {"force": {"loop_guard": True}} | policy
+    for name, least in ("loop_tokens", 384), ("loop_data_tokens", 4096):
+        plan = plan_for(policy, {name: wanted})
+        expected = given if given != wanted else max(wanted, least)
+        assert getattr(plan.settings, name) == expected
+        assert plan.forced == (() if expected == wanted else (name,))
+
+
+def test_more_room_than_the_limits_allow_is_refused():
+    policy = {"force": {"loop_guard": True}, "limits": {"loop_tokens": [16, 2000]}}
+    with pytest.raises(SettingsError, match="loop_tokens should be from 16 to 2000"):
+        plan_for(policy, {"loop_tokens": 4000})
 
 
 LIMITS = {"temperature": [0, 0.7], "dry_base": [1, 2], "top_k": [1, 50], "max_tokens": [1, 100]}
@@ -160,6 +184,35 @@ def test_bans_from_the_policy_the_request_and_its_extra_fields():
     assert plan_for(policy, {}).bans == (5, 6, 2)
     assert plan_for(policy, {"ban_eos_token": "false"}, extra={"custom_token_bans": 7}).bans == (7,)
     assert plan_for({}, {"ban_eos_token": "true"}).bans == (2,)
+
+
+@pytest.mark.parametrize(
+    ("sent", "ids", "phrases"),
+    [
+        (["a b", "c"], (5,), ("a b", "c")),
+        ([7, "c"], (7,), ("c",)),
+        ("7, 8", (7, 8), ("ours",)),
+        ('[7]\n"a b"', (7,), ("a b",)),
+        ([], (5,), ("ours",)),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_banned_tokens_in_a_request(sent, ids, phrases):
+    body = {"banned_tokens": sent, "banned_strings": [], "custom_token_bans": ""}
+    plan = plan_for({"banned_strings": ["ours"], "custom_token_bans": [5]}, body)
+    assert (plan.bans, plan.settings.banned_strings) == (ids, phrases)
+
+
+@pytest.mark.parametrize("sent", ["bare words", [1.5], {"a": 1}, ["a" * 257]])
+def test_banned_tokens_that_cannot_be_used_are_refused(sent):
+    with pytest.raises(SettingsError, match="banned_tokens"):
+        plan_for({}, {"banned_tokens": sent})
+
+
+def test_an_empty_list_leaves_a_request_to_the_engine_but_clears_a_list_in_a_preset():
+    assert plan_for({}, {"banned_strings": [], "top_k": 3}).engine == {}
+    policy = {"banned_strings": ["a"], "presets": {"free": {"banned_strings": []}}}
+    assert gets(policy, {"preset": "free"}) == {}
 
 
 def test_a_grammar_needs_its_end_token():
@@ -213,22 +266,14 @@ def test_the_header_holds_no_text_of_the_clients():
         ({"limits": {"top_k": [3, 1]}}, r"top_k should be \[least, most\]"),
         ({"limits": {"top_k": 3}}, r"top_k should be \[least, most\]"),
         ({"force": {"max_tokens": "x"}}, "max_tokens should be a count"),
-        (
-            {"presets": {"a": {"thinking_token_budget": 9}}},
-            "presets: a: thinking_token_budget cannot",
-        ),
+        ({"force": {"ban_eos_token": True}}, "ban_eos_token cannot be forced"),
+        ({"limits": {"temp": [0, 1], "temperature": [0, 2]}}, "second limit on temperature"),
+        ({"presets": {"a": {"force": {"mirostat": 2}}}, "adaptive_target": 0.5}, "presets: a: "),
     ],
 )
 def test_a_bad_policy_stops_the_server(policy, message):
     with pytest.raises(SettingsError, match=message):
         Server(policy, lambda: ENGINE, LOG)
-
-
-def test_configurations_that_are_no_policy_keep_their_warnings(tmp_path):
-    (preset := tmp_path / "a.json").write_text('{"top_k": 1, "limts": 2, "max_tokens": 5}')
-    with pytest.warns(SettingsWarning, match="limts"):
-        assert plan_for(str(preset), {}).budgets == {}
-    assert gets({"top_k": 1, "stop": ["x"]}, {}) == {"top_k": 1}
 
 
 def test_a_file_as_users_save_it_with_a_preset_beside_it(tmp_path):
@@ -245,29 +290,6 @@ def test_the_example_is_sound_and_is_logged_in_one_line(caplog):
     (line,) = caplog.messages
     assert "forces loop_guard=True" in line
     assert line.endswith("presets: 'rp', 'ocr'")
-
-
-def test_a_changed_file_is_read_again_and_a_bad_edit_leaves_the_last_good_policy(
-    tmp_path, monkeypatch, caplog
-):
-    monkeypatch.setattr(live_policy, "RELOAD_AFTER", 0)
-    (path := tmp_path / "policy.json").write_text('{"force": {"top_k": 1}}')
-    running = Server(path, lambda: ENGINE, LOG)
-
-    def top_k_after(text):
-        path.unlink() if text is None else path.write_text(text)
-        running.policy()
-        return admit({"top_k": 99}, running.policy(), ENGINE).settings.top_k
-
-    assert top_k_after('{"force": {"top_k": 22}}') == 22
-    # The second is no longer a policy by its keys, but must not pass for a preset.
-    bad = ['{"force": {"top_k": ', '{"min_p": 0.1, "forse": {"top_k": 3}}', None]
-    assert [top_k_after(text) for text in bad] == [22] * 3
-    assert caplog.text.count("keeps its last good policy") == 3
-    assert top_k_after('{"force": {"top_k": 4}}') == 4
-    assert top_k_after('{"force": {"top_k": 5}, "presets": {"a": "a.json"}}') == 4
-    (tmp_path / "a.json").write_text('{"min_p": 0.1}')
-    assert running.policy().top.force == {"top_k": 5}
 
 
 def test_large_settings_hold_up_neither_the_loop_nor_a_light_request(monkeypatch):
@@ -357,7 +379,7 @@ def test_so_does_the_json_of_one_with_the_ocr_keys(tmp_path):
 
 
 def test_strict_fails_a_policy_whose_preset_has_something_unused(tmp_path):
-    (tmp_path / "own.json").write_text('{"top_k": 3, "samplers": ["top_k", "nucleus"]}')
+    (tmp_path / "own.json").write_text('{"temp": 3, "samplers": ["top_k", "nucleus"]}')
     (policy := tmp_path / "policy.yaml").write_text("presets: {rp: own.json}")
     assert [show(policy, *flag).exit_code for flag in ([], ["--strict"])] == [0, 1]
     assert "nucleus" in show(policy).stderr

@@ -7,6 +7,7 @@ import pytest
 from samplerkit import Settings, SettingsError
 from samplerkit.config.policy_file import load_policy
 from samplerkit.config.presets import SHIPPED, read_preset
+from samplerkit.config.presets.files import parse
 from samplerkit.errors import SettingsWarning, shown
 from tests.support.manual import blocks
 
@@ -56,10 +57,11 @@ def test_each_file_is_found_from_the_one_that_names_it(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["My favourite", "gone.json", "a\0.json", "a" * 5000 + ".json"])
-def test_a_preset_that_names_nothing_only_warns(tmp_path, name):
+def test_a_preset_that_names_nothing_is_refused(tmp_path, name):
     path = write(tmp_path, {"p.json": json.dumps({"preset": name, "top_k": 3})})
-    with pytest.warns(SettingsWarning, match="names no shipped preset or file"):
-        assert Settings.load(path) == Settings(top_k=3)
+    for load in Settings.load, load_policy:
+        with pytest.raises(SettingsError, match=r"p.json: preset '.*(cannot be read|should be a)"):
+            load(path)
 
 
 @pytest.mark.filterwarnings("error")
@@ -79,11 +81,11 @@ def test_a_title_extends_nothing(tmp_path, fields):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"0.yaml": "preset: 0.yaml"}, "circle"),
+        ({"0.yaml": "preset: 0.yaml\nmin_p: 0.1"}, "circle"),
         ({"0.yaml": "preset: a/b.yaml", "a/b.yaml": "preset: ../0.yaml"}, "b.yaml: .*circle"),
         ({f"{n}.yaml": f"preset: {n + 1}.yaml" for n in range(17)}, "more than 16 files"),
-        ({"0.yaml": "preset: b.json", "b.json": '{"top_p": 7}'}, "b.json: top_p"),
-        ({"0.yaml": "preset: nothing"}, "no sampler setting.*'nothing'"),
+        ({"0.yaml": "preset: b.json\nmin_p: 0.1", "b.json": '{"top_p": 7}'}, "b.json: top_p"),
+        ({"0.yaml": "preset: nothing"}, "'nothing': .*one of the presets"),
     ],
 )
 def test_a_chain_that_cannot_be_read(tmp_path, files, cause):
@@ -91,24 +93,12 @@ def test_a_chain_that_cannot_be_read(tmp_path, files, cause):
         Settings.load(write(tmp_path, files))
 
 
-@pytest.mark.parametrize(("base", "cause"), [("0.yaml", "circle"), ("b.json", "'b.json'")])
-def test_a_stored_file_opens_without_its_broken_base_but_not_in_a_policy(tmp_path, base, cause):
-    path = write(tmp_path, {"0.yaml": f"preset: {base}\nmin_p: 0.1", "b.json": '{"top_p": 7}'})
-    with pytest.warns(SettingsWarning, match=cause):
-        assert Settings.load(path) == Settings(min_p=0.1)
-    with pytest.warns(SettingsWarning, match=cause):
-        assert load_policy(path).top.values == {"min_p": 0.1}
-    with pytest.raises(SettingsError, match=cause):
-        load_policy(path, is_edit=True)
-    with pytest.raises(SettingsError, match=cause):
-        load_policy({"presets": {"rp": str(path)}})
-
-
 @pytest.mark.parametrize("strings", ["a\nb", ["a" * 257], [*map(str, range(10_001))]], ids=len)
-def test_a_stored_file_opens_without_banned_strings_that_cannot_be_used(tmp_path, strings):
+def test_banned_strings_that_cannot_be_used_are_refused(tmp_path, strings):
     path = write(tmp_path, {"0.json": json.dumps({"min_p": 0.1, "banned_strings": strings})})
-    with pytest.warns(SettingsWarning, match="banned_strings"):
-        assert Settings.load(path) == Settings(min_p=0.1)
+    for load in Settings.load, load_policy:
+        with pytest.raises(SettingsError, match=r"0.json: banned_strings should"):
+            load(path)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +119,28 @@ def test_a_costly_file_is_refused_before_it_is_built(tmp_path, name, text, cause
     with pytest.raises(SettingsError, match=f"{name}: .*{cause}") as caught:
         read_preset(write(tmp_path, {name: text}))
     assert len(str(caught.value)) < 1000
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a: [on, Off, YES, no, y, N, ~]", [True, False, True, False, "y", "N", None]),
+        ("a: [010, 0x10, 1:30, 1_0, 0o7, 08]", [8, 16, 90, 10, "0o7", "08"]),
+        ("a: [1.5e-3, 1e3, 1.5e3, -_1, .5]", [0.0015, "1e3", "1.5e3", "-_1", 0.5]),
+        ("%YAML 1.2\n---\na: on", True),
+        ("a: {b:, 007: 1, off: 2, 3.10: 3}", {"b": None, "007": 1, "off": 2, "3.10": 3}),
+        (
+            "b: &b {x: 1, y: 1}\nc: &c {<<: *b, x: 2}\na: {<<: [*c, *b], z: 3}",
+            {"x": 2, "y": 1, "z": 3},
+        ),
+        ("b: &b {x: 1, y: 1}\na: {y: 3, <<: *b, <<: {x: 2}}", {"x": 2, "y": 3}),
+        ("a: 1\na: 1", 1),
+        ("a: |\n  \u3000one\n  \xa0two", "\u3000one\n\xa0two"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_yaml_means_what_it_does_to_the_programs_that_write_presets(text, expected):
+    assert repr(parse(text, ".yaml")["a"]) == repr(expected)
 
 
 def test_aliases_and_dots_in_earnest_are_read(tmp_path):

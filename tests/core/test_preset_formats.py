@@ -198,11 +198,14 @@ def test_tabbys_defaults_and_force(write):
     assert preset.bans == {"custom_token_bans": [4, 5], "ban_eos_token": True}
     assert preset.unknown == ["typical.forse"]
     named = [text.split()[0].rstrip(":,") for text in preset.ineffective]
-    assert named == ["ban_eos_token.force", "dry_sequence_breakers.additive", "max_tokens"]
+    assert named == ["ban_eos_token.force", "dry_sequence_breakers.additive"]
+    assert preset.budgets == {"max_tokens": 9}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         Settings.load(path)
-    assert str(caught[-1].message).endswith("them: custom_token_bans, ban_eos_token, force")
+    assert str(caught[-1].message).endswith(
+        "them: custom_token_bans, ban_eos_token, max_tokens, force"
+    )
     assert {warning.filename for warning in caught} == {__file__}
 
 
@@ -237,19 +240,29 @@ def test_banned_text_that_does_not_act_as_in_sillytavern_warns(write):
     ]
 
 
+def test_a_line_with_several_quoted_phrases_warns(write):
+    with pytest.warns(SettingsWarning, match="a line is one phrase"):
+        settings = Settings.load(write({"temp": 0.5, "banned_tokens": '"a", "b"'}))
+    assert settings.banned_strings == ('a", "b',)
+
+
 @pytest.mark.parametrize(
-    ("lines", "kept", "note"),
-    [
-        (["a", "b" * 257], ("a",), "over 256 characters"),
-        (range(10_001), (), "at most 10000 items"),
-        (['a", "b'], ('a", "b',), "a line is one phrase"),
-    ],
+    ("lines", "cause"), [(["a", "b" * 257], "256 characters"), (range(10_001), "10000 items")]
 )
-def test_a_file_opens_whatever_its_banned_lines(write, lines, kept, note):
+def test_banned_lines_past_the_limits_are_refused(write, lines, cause):
     path = write({"temp": 0.5, "banned_tokens": "\n".join(f'"{line}"' for line in lines)})
-    with pytest.warns(UserWarning, match=note):
-        settings = Settings.load(path)
-    assert (settings.temperature, settings.banned_strings) == (0.5, kept)
+    with pytest.raises(SettingsError, match=f"banned_tokens .* at most {cause}"):
+        Settings.load(path)
+
+
+def test_tabbys_loop_detection_and_length_can_be_forced(write):
+    fields = {
+        name: {"override": 800, "force": True} for name in ("loop_detect_window", "max_tokens")
+    }
+    expected = {"loop_guard": True, "loop_tokens": 800, "max_tokens": 800}
+    assert read_preset(write(fields, "p.yml")).force == expected
+    off = read_preset(write(overrides(loop_detect_window=0, reasoning_budget=-1), "p.yml"))
+    assert (off.values, off.is_fully_used) == ({"loop_guard": False}, True)
 
 
 def test_tabbys_ocr_keys_can_be_forced(write):
@@ -277,9 +290,9 @@ def test_tabbys_banned_strings_can_be_forced(write):
     ],
     ids=str,
 )
-def test_a_bad_value_that_is_no_setting_only_warns(write, field):
-    with pytest.warns(SettingsWarning, match=f"without effect: {next(iter(field))}"):
-        assert Settings.load(write({"temp": 0.5} | field)) == Settings(temperature=0.5)
+def test_a_bad_value_that_is_no_setting_is_refused_too(write, field):
+    with pytest.raises(SettingsError, match=f"{next(iter(field))} should be"):
+        Settings.load(write({"temp": 0.5} | field))
 
 
 def test_the_formats_are_in_the_help_and_the_manual():

@@ -7,7 +7,6 @@ from samplerkit import Settings, SettingsError
 from samplerkit.cli import main, make_app
 from samplerkit.config.presets import SHIPPED
 from samplerkit.errors import SettingsWarning
-from samplerkit.steps import active_steps
 
 FRONT_END_PRESET = {
     "temp": 1.25,
@@ -64,7 +63,7 @@ def test_a_generation_config_has_its_cutoffs_in_raw_units(tmp_path):
         ("a.json", b'```json\n{"top_k": 1}\n```', "line 1 .*near '```json"),
         ("a.json", b'{"top_k": 1,}', "near .*1,}"),
         ("a.json", b"[" * 200_000, "not valid JSON"),
-        ("a.json", b"[1]", "mapping"),
+        ("a.json", b"1", "mapping"),
         ("a.json", b'{"max_tokens": 5, "colour": 1}', "no sampler setting"),
         ("a.json", b'{"top_p": 7}', "top_p"),
         ("a.json", b" " * 1_000_001, "larger than 1 MB"),
@@ -74,7 +73,7 @@ def test_a_generation_config_has_its_cutoffs_in_raw_units(tmp_path):
         ("a.yaml", b"top_k: !!bool x", "not valid YAML"),
         ("a.yaml", b"top_k: [0x" + b"f" * 5000 + b"]", "top_k"),
         ("a.toml", b"top_k = ", "not valid TOML"),
-        ("a.txt", b"top_k = 1", ".json"),
+        ("a.ini", b"top_k = 1", ".json"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -98,7 +97,13 @@ def test_the_command_shows_the_running_order_and_what_was_not_understood(tmp_pat
 
 
 @pytest.mark.parametrize(
-    "fields", [FRONT_END_PRESET, {"top_k": 0}, {"eta_cutoff": 9, "max_temp": 2}]
+    "fields",
+    [
+        FRONT_END_PRESET,
+        {"top_k": 0},
+        {"eta_cutoff": 9, "max_temp": 2},
+        {"max_temp": 2, "in_thought": {"temp": 0}, "reasoning_budget": 0},
+    ],
 )
 @pytest.mark.filterwarnings("error")
 def test_canonical_json_loads_back_the_same(tmp_path, fields):
@@ -111,9 +116,9 @@ def test_canonical_json_loads_back_the_same(tmp_path, fields):
 @pytest.mark.filterwarnings("error")
 def test_each_shipped_preset_loads_and_says_when_to_use_it():
     listing = command()
-    assert list(SHIPPED) == ["agent", "chat", "creative", "no-loops", "precise"]
+    assert list(SHIPPED) == ["agent", "chat", "creative", "no-loops", "precise", "reasoning"]
     assert listing.count(" For ") == len(SHIPPED)
-    assert all(active_steps(Settings.load(name)) for name in SHIPPED)
+    assert all(Settings.load(name) != Settings() for name in SHIPPED)
 
 
 def test_the_command_on_a_terminal_that_has_only_ascii(tmp_path):

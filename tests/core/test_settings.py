@@ -6,8 +6,10 @@ import warnings
 import pytest
 
 from samplerkit import Settings, SettingsError
+from samplerkit.config.parts import PART_SETTINGS
 from samplerkit.engine import Capabilities, Request, admit, load_policy
 from samplerkit.errors import SettingsWarning
+from samplerkit.reply.settings import SETTINGS
 from samplerkit.steps import active_steps
 from samplerkit.steps.registry import registry
 from tests.support.environment import CASES
@@ -31,6 +33,14 @@ def served(defaults, body, extra=None):
         ({"freq_pen": 1, "presence_pen": 2}, {"frequency_penalty": 1, "presence_penalty": 2}),
         ({"rep_pen_range": 0, "repeat_last_n": -1, "dry_penalty_last_n": 9}, {"dry_range": 9}),
         ({"dry_sequence_breaker_ids": [3, 1, 3]}, {"dry_breaker_ids": (1, 3)}),
+        ({"repetition_context_size": 20}, {"penalty_range": 20}),
+        ({"ngram_window": 128}, {"no_repeat_ngram_range": 128}),
+        ({"loop_detect_window": "800"}, {"loop_guard": True, "loop_tokens": 800}),
+        ({"loop_detect_window": 4}, {"loop_guard": True, "loop_tokens": 16}),
+        ({"loop_detect_window": 800, "loop_tokens": 384}, {"loop_guard": True}),
+        ({"loop_detect_window": 0, "loop_detect_error": False}, {}),
+        ({"loop_detect_error": True}, {"loop_finish": "error"}),
+        ({"banned_tokens": ["b", "a"], "banned_strings": "a"}, {"banned_strings": ("a", "b")}),
         ({"nsigma": 1, "typical": 0.5}, {"top_n_sigma": 1, "typical_p": 0.5}),
         ({"tfs_z": 0.5, "mirostat": "2"}, {"tfs": 0.5, "mirostat_mode": 2}),
         ({"min_temp": 1, "dynatemp_max": 2}, {"dynatemp_low": 1, "dynatemp_high": 2}),
@@ -101,6 +111,10 @@ def test_the_three_forms_of_breakers(breakers):
         ({"samplers": "mt"}, "samplers names no step"),
         ({"samplers": [1]}, "samplers should be a list of step names"),
         ({"dynatemp": "maybe"}, "dynatemp should be a valid boolean"),
+        ({"loop_detect_window": 9, "loop_guard": False}, "loop_guard and loop_detect_window"),
+        ({"top_k": 1, "Top_K": 2}, "'top_k' is given twice"),
+        ({"dry_base": 0, "dry_range": 3, "dry_penalty_last_n": -5}, "dry_range and dry_penalty"),
+        ({"banned_strings_file": "list.txt"}, "only be in a preset or a policy"),
         ([1], "mapping"),
     ],
 )
@@ -146,11 +160,10 @@ def test_settings_are_frozen_picklable_and_checked_when_built_directly():
         Settings(top_p=2)
 
 
-def test_every_setting_belongs_to_a_step_or_to_the_chain():
+def test_every_setting_belongs_to_a_step_the_chain_or_the_reply():
     others = {"order", "temperature_last", "min_keep", "ignore_prompt", "seed"}
-    assert {name for step in registry().steps for name in step.fields} | others == set(
-        Settings.model_fields
-    )
+    of_steps = {name for step in registry().steps for name in step.fields}
+    assert {*of_steps, *others, *SETTINGS, *PART_SETTINGS} == set(Settings.model_fields)
 
 
 @pytest.mark.parametrize(
@@ -188,3 +201,9 @@ def test_a_later_temperature_turns_off_an_earlier_dynamic_range():
 def test_a_bad_default_is_refused_even_while_its_step_is_off():
     with pytest.raises(SettingsError, match="xtc_threshold"):
         load_policy({"xtc_threshold": 10})
+
+
+def test_a_value_out_of_range_gives_way_to_a_stronger_layers():
+    assert served(DRY, {"dry_base": 0}, {"dry_base": 2}).dry_base == 2
+    with pytest.raises(SettingsError, match="dry_base"):
+        served(DRY, {"dry_base": 2}, {"dry_base": 0})

@@ -21,9 +21,7 @@ LACKING: dict[str, tuple[float, ...]] = {
 }
 
 # Real fields that would pass for a misspelt setting.
-LOOK_ALIKES = frozenset(
-    ["banned_token_ids", "gc_threshold", "sampler", "temperatures", "tools_called"]
-)
+LOOK_ALIKES = frozenset(["banned_token_ids", "gc_threshold", "sampler", "tools_called"])
 
 
 def is_off(name: str, value: Any) -> bool:

@@ -25,30 +25,42 @@ def is_misspelt(key: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_near_a_name(key: str, known: Registry) -> bool:
-    """Two words are near if they become equal once each has lost a letter, or two if it is long.
-
-    That covers a letter that is missing, added, wrong or swapped with its neighbour.
-    """
-    letters, names = _SEPARATORS.sub("", key), _names_by_shortening(known)
-    for shortening in _shortenings(letters) & names.keys():
-        for name in names[shortening]:
-            if max(len(name), len(letters)) > _SHORT or set(name) == set(letters):
-                return True
+    letters = _SEPARATORS.sub("", key)
+    alphabet = frozenset(letters)
+    for name, its_alphabet in _names(known).items():
+        # Two quick tests that rule out nearly every name.
+        if abs(len(name) - len(letters)) > 2 or len(alphabet ^ its_alphabet) > 4:
+            continue
+        if max(len(name), len(letters)) <= _SHORT and alphabet != its_alphabet:
+            continue
+        if _are_near(letters, name, _spare(letters), _spare(name)):
+            return True
     return False
 
 
+def _are_near(one: str, other: str, spare_of_one: int, spare_of_other: int) -> bool:
+    """Whether they become equal if each loses at most so many letters.
+
+    That covers a letter that is missing, added, wrong or swapped with its neighbour.
+    """
+    if min(spare_of_one, spare_of_other) < 0:
+        return False
+    while one and other and one[0] == other[0]:
+        one, other = one[1:], other[1:]
+    if not (one and other):
+        return len(one) <= spare_of_one and len(other) <= spare_of_other
+    if _are_near(one[1:], other, spare_of_one - 1, spare_of_other):
+        return True
+    return _are_near(one, other[1:], spare_of_one, spare_of_other - 1)
+
+
+def _spare(letters: str) -> int:
+    return 2 if len(letters) >= _LONG else 1
+
+
 @cache
-def _names_by_shortening(known: Registry) -> dict[str, list[str]]:
-    index: dict[str, list[str]] = {}
-    for name in [*spellings(), *BAN_FIELDS, PHRASE_FILE, "preset"]:
-        letters = _SEPARATORS.sub("", name)
-        for shortening in _shortenings(letters):
-            index.setdefault(shortening, []).append(letters)
-    return index
-
-
-def _shortenings(letters: str) -> set[str]:
-    words = {letters}
-    for _ in range(2 if len(letters) >= _LONG else 1):
-        words |= {word[:at] + word[at + 1 :] for word in words for at in range(len(word))}
-    return words
+def _names(known: Registry) -> dict[str, frozenset[str]]:
+    """Each name's letters, with the set of them. `known` is the cache's key."""
+    names = [*spellings(), *BAN_FIELDS, PHRASE_FILE, "preset"]
+    joined = (_SEPARATORS.sub("", name) for name in names)
+    return {letters: frozenset(letters) for letters in joined}

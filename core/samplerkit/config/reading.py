@@ -22,6 +22,7 @@ from samplerkit.config.names import (
     SHORTHANDS,
     as_mapping,
     given_twice,
+    keyed,
     normal,
     spellings,
     unknown_field,
@@ -35,6 +36,8 @@ from samplerkit.steps.reserved import UNRELATED
 # So many of a request's unknown fields are searched for a misspelt setting. Real ones have a few.
 MOST_SEARCHED = 64
 
+# Most requests have only these, so they are dropped before anything else is done.
+_PASSED_OVER = UNRELATED - {"api_type", "banned_tokens"}
 _HOLDING_BUDGETS = frozenset([*NESTED_BUDGETS, *ENGINES_NESTED_BUDGETS])
 _EMPTY_LISTS: tuple[Any, ...] = ([], (), "", "[]", [""])
 
@@ -89,6 +92,8 @@ class Reading:
 
     def under(self, stronger: Reading) -> Reading:
         """One reading that stands for both."""
+        if not (stronger.layer or stronger.out_of_range or stronger.unknown or stronger.lacking):
+            return self
         waiting = {name: it for name, it in self.out_of_range.items() if name not in stronger.layer}
         return Reading(
             overlay(self.layer, stronger.layer),
@@ -155,9 +160,9 @@ def read(fields: Mapping[str, Any]) -> Reading:
 
 def read_shared(fields: Mapping[str, Any], skipped: Collection[str] = ()) -> Reading:
     """For a request. Others read its fields too, so only a misspelt unknown one is refused."""
-    if not fields:
+    if not (sent := _sent_in_request(fields, skipped)):
         return Reading()
-    reading = _read(_sent_in_request(fields, skipped))
+    reading = _read(sent)
     for key in reading.unknown[:MOST_SEARCHED]:
         if is_misspelt(key):
             raise unknown_field(key, [*spellings(), *BAN_FIELDS, "preset"])
@@ -166,7 +171,8 @@ def read_shared(fields: Mapping[str, Any], skipped: Collection[str] = ()) -> Rea
 
 def settings_asked(fields: Mapping[str, Any], skipped: Collection[str] = ()) -> set[str]:
     """The settings that a request's fields speak of, without a check of their values."""
-    sent = _sent_in_request(fields, skipped)
+    if not (sent := _sent_in_request(fields, skipped)):
+        return set()
     names = spellings(beside=sent)
     meant = (
         names[key] for key, it in sent.items() if key in names and not quirks.defers(names[key], it)
@@ -178,7 +184,7 @@ def _sent(fields: Mapping[str, Any], skipped: Collection[str] = ()) -> quirks.Se
     """Unlike `keyed`, it lets the fields of others differ by letter case alone."""
     sent: quirks.Sent = {}
     for given, value in as_mapping(fields).items():
-        if value is not None and given not in skipped:
+        if value is not None and given not in _PASSED_OVER and given not in skipped:
             key = normal(given)
             if key in sent and key in spellings(beside=sent) and value != sent[key]:
                 raise given_twice(key)
@@ -235,7 +241,7 @@ def _read_part(fields: Any) -> Reading:
     if isinstance(fields, str):
         with suppress(ValueError, RecursionError):
             fields = json.loads(fields)
-    sent = _sent(fields)
+    sent = {key: value for key, value in keyed(fields).items() if value is not None}
     names = spellings(beside=sent)
     for key in sent:
         if key in names:
