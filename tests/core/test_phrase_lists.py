@@ -20,6 +20,7 @@ FORMS = {
     "windows.TXT": "\ufeff" + " \r\n\r\n".join(PHRASES) + "\r\n",
     "quoted.txt": "".join(f'"{phrase}"\n' for phrase in PHRASES),
     "commas.txt": ",\n".join(f"“{phrase}”" for phrase in PHRASES),
+    "copied.txt": "a\xa0testament to\ncouldn't help\ncafe\u0301",
     "list.yaml": "".join(f"- {phrase}\n" for phrase in PHRASES),
 }
 REGEX = "/lips? (curl|quirk)/"

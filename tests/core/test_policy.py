@@ -203,10 +203,16 @@ def test_banned_tokens_in_a_request(sent, ids, phrases):
     assert (plan.bans, plan.settings.banned_strings) == (ids, phrases)
 
 
-@pytest.mark.parametrize("sent", ["bare words", [1.5], {"a": 1}, ["a" * 257]])
+@pytest.mark.parametrize("sent", ["[a]", [1.5], {"a": 1}, ["a" * 257]])
 def test_banned_tokens_that_cannot_be_used_are_refused(sent):
     with pytest.raises(SettingsError, match="banned_tokens"):
         plan_for({}, {"banned_tokens": sent})
+
+
+def test_bare_text_in_banned_tokens_is_reported():
+    with pytest.warns(SettingsWarning, match="banned_tokens"):
+        plan = plan_for({}, {"banned_tokens": 'word\n"a b"'})
+    assert (plan.ignored, plan.settings.banned_strings) == (("banned_tokens",), ("a b",))
 
 
 def test_an_empty_list_leaves_a_request_to_the_engine_but_clears_a_list_in_a_preset():

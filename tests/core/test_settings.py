@@ -41,6 +41,7 @@ def served(defaults, body, extra=None):
         ({"loop_detect_window": 0, "loop_detect_error": False}, {}),
         ({"loop_detect_error": True}, {"loop_finish": "error"}),
         ({"banned_tokens": ["b", "a"], "banned_strings": "a"}, {"banned_strings": ("a", "b")}),
+        ({"banned_tokens": '"a"', "send_banned_tokens": False}, {}),
         ({"nsigma": 1, "typical": 0.5}, {"top_n_sigma": 1, "typical_p": 0.5}),
         ({"tfs_z": 0.5, "mirostat": "2"}, {"tfs": 0.5, "mirostat_mode": 2}),
         ({"min_temp": 1, "dynatemp_max": 2}, {"dynatemp_low": 1, "dynatemp_high": 2}),

@@ -66,11 +66,7 @@ def split_sent_bans(value: Any) -> BannedTokens:
     """A request's `banned_tokens`. TabbyAPI's clients write ids between commas."""
     if isinstance(value, str) and _ONLY_NUMBERS.fullmatch(value):
         return BannedTokens(token_ids(value, "banned_tokens"), [], [])
-    bans = split_bans(value, "banned_tokens", MOST_BANS)
-    if bans.bare_lines:
-        line = shown(bans.bare_lines[0])
-        raise SettingsError(f"banned_tokens should be a list, or have quotes around {line}")
-    return bans
+    return split_bans(value, "banned_tokens", MOST_BANS)
 
 
 def split_bans(value: Any, name: str, most: int) -> BannedTokens:

@@ -56,8 +56,8 @@ def rewrite(sent: Sent) -> dict[str, str]:
     for key in _FOREIGN_ORDERS:
         if key in sent and (others := _drop_unknown_steps(sent, key)):
             lacking[key] = f"a step in {key} ({shown(others)})"
-    if "banned_tokens" in sent:
-        _move_banned_phrases(sent)
+    if "banned_tokens" in sent and _move_banned_phrases(sent):
+        lacking["banned_tokens"] = "text without quotes in banned_tokens"
     if "reasoning_budget_end_tags" in sent and _keep_first_end_tag(sent):
         lacking["reasoning_budget_end_tags"] = "a second tag in reasoning_budget_end_tags"
     return lacking
@@ -120,13 +120,17 @@ def _drop_unknown_steps(sent: Sent, key: str) -> list[str]:
     return [name for name in names if steps_named(name) is None]
 
 
-def _move_banned_phrases(sent: Sent) -> None:
-    """The ids among KoboldCpp's `banned_tokens` are no setting. `read_bans` reads those."""
+def _move_banned_phrases(sent: Sent) -> list[str]:
+    """Returns the lines that are neither phrases nor ids. `read_bans` reads the ids."""
     bans = sent.pop("banned_tokens")
-    if bans and (phrases := split_sent_bans(bans).phrases):
+    if not bans or sent.get("send_banned_tokens") is False:
+        return []
+    _, phrases, bare_lines = split_sent_bans(bans)
+    if phrases:
         own = check("banned_strings", sent.get("banned_strings", ()))
         more = check("banned_strings", phrases, "banned_tokens")
         sent["banned_strings"] = tuple(dict.fromkeys(own + more)) if own else more
+    return bare_lines
 
 
 def _keep_first_end_tag(sent: Sent) -> bool:

@@ -37,7 +37,7 @@ from samplerkit.steps.reserved import UNRELATED
 MOST_SEARCHED = 64
 
 # Most requests have only these, so they are dropped before anything else is done.
-_PASSED_OVER = UNRELATED - {"api_type", "banned_tokens"}
+_PASSED_OVER = UNRELATED - {"api_type", "banned_tokens", "send_banned_tokens"}
 _HOLDING_BUDGETS = frozenset([*NESTED_BUDGETS, *ENGINES_NESTED_BUDGETS])
 _EMPTY_LISTS: tuple[Any, ...] = ([], (), "", "[]", [""])
 

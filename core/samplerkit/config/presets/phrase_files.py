@@ -1,6 +1,7 @@
 """Lists of phrases to ban, in the forms in which they are published."""
 
 import re
+import unicodedata
 from typing import Any
 
 from samplerkit.errors import SettingsError, shown
@@ -34,10 +35,15 @@ def phrases_of(document: Any) -> list[str]:
     for number, entry in enumerate(document, 1):
         match entry:
             case str(phrase) | [str(phrase), int() | float()]:
-                phrases.append(phrase)
+                phrases.append(_as_models_write(phrase))
             case _:
                 raise SettingsError(
                     f"item {number} should be a phrase or a [phrase, number] pair; "
                     f"got {shown(entry)}"
                 )
     return phrases
+
+
+def _as_models_write(phrase: str) -> str:
+    """Copied from a web page, a phrase may have forms of spaces and accents that never match."""
+    return re.sub(r"(?<=\S)\xa0(?=\S)", " ", unicodedata.normalize("NFC", phrase))

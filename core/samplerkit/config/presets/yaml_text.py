@@ -20,24 +20,25 @@ _TEXT, _NULL, _MERGE = (f"tag:yaml.org,2002:{kind}" for kind in ("str", "null", 
 _TEXT_IN_PYYAML = re.compile(
     r"[yYnN] | [-+]?[\d_]+[eE][-+]?\d+ | [-+]?[\d_]+\.[\d_]*[eE]\d+ | [-+.]_.*", re.VERBOSE
 )
-# To YAML only a plain space indents. A web page's no-break space is a part of the key.
-_ODD_INDENT = re.compile(r"^ *[\xa0\u2000-\u200a\u202f\u205f\u3000]", re.MULTILINE)
+# To YAML only a plain space indents, or follows a key's colon. A web page's no-break space is text.
+_ODD_SPACE = re.compile(r"(?:^ *|:)[\xa0\u2000-\u200a\u202f\u205f\u3000]", re.MULTILINE)
 
 
 def parse_yaml(text: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver, yaml.Constructor = _Resolver, _Constructor
-    odd_indents = {match.end() - 1 for match in _ODD_INDENT.finditer(text)}
+    odd_spaces = {match.end() - 1 for match in _ODD_SPACE.finditer(text)}
     try:
         root = yaml.compose(text)
     except MarkedYAMLError as error:
-        # After such a line, the parser's own complaint would mislead.
-        if odd_indents and min(odd_indents) <= error.problem_mark.index:
-            raise _odd_indent(line=text.count("\n", 0, min(odd_indents))) from None
-        raise
+        if not odd_spaces:
+            raise
+        # The parser's own complaint would not name that cause.
+        line = text.count("\n", 0, min(odd_spaces))
+        raise ValueError(f"{_odd_space(line)}. {error}") from None
     if root is None:
         return None
-    _check_nodes(root, odd_indents)
+    _check_nodes(root, odd_spaces)
     return yaml.constructor.construct_object(root, deep=True)
 
 
@@ -108,7 +109,7 @@ def _with_names_as_typed(key: Node, value: Node) -> Node:
     return value
 
 
-def _check_nodes(root: Node, odd_indents: set[int]) -> None:
+def _check_nodes(root: Node, odd_spaces: set[int]) -> None:
     """Aliases of aliases let a few lines stand for more values than anything could walk."""
     sizes: dict[Node, int] = {}
 
@@ -121,7 +122,7 @@ def _check_nodes(root: Node, odd_indents: set[int]) -> None:
             elif isinstance(node, SequenceNode):
                 sizes[node] = 1 + sum(map(size, node.value))
             else:
-                _check_scalar(node, odd_indents)
+                _check_scalar(node, odd_spaces)
                 sizes[node] = len(node.value) or 1
         if sizes[node] > MOST_CHARACTERS:
             raise _on_line("would be larger than 1 MB with its aliases written out,", node)
@@ -130,18 +131,16 @@ def _check_nodes(root: Node, odd_indents: set[int]) -> None:
     size(root)
 
 
-def _check_scalar(node: Node, odd_indents: set[int]) -> None:
-    if node.start_mark.index in odd_indents:
-        raise _odd_indent(node.start_mark.line)
+def _check_scalar(node: Node, odd_spaces: set[int]) -> None:
+    if node.start_mark.index in odd_spaces:
+        raise SettingsError(_odd_space(node.start_mark.line))
     # A number in base 60, such as 1:2:3, takes quadratic time to convert.
     if len(node.value) > MOST_DIGITS and str(node.tag).endswith((":int", ":float")):
         raise _on_line(f"has a number of more than {MOST_DIGITS:,} digits", node)
 
 
-def _odd_indent(line: int) -> SettingsError:
-    return SettingsError(
-        f"line {line + 1} is indented with a no-break or other special space; use plain spaces"
-    )
+def _odd_space(line: int) -> str:
+    return f"line {line + 1} has a no-break or other special space; use plain spaces"
 
 
 def _on_line(reason: str, node: Node) -> SettingsError:
