@@ -84,6 +84,7 @@ def test_a_part_is_a_layer_over_the_own_settings_and_survives_being_stored(own, 
         *("seed", "loop_guard", "loop_tokens", "thinking_token_budget", "answer_tokens"),
         *("thinking_message", "ensure_answer", "thinking_end", "tool_call_start", "banned_strings"),
         *("mirostat_mode", "mirostat_tau", "adaptive_target", "adaptive_decay", *PARTS),
+        "banned_strings_match",
     ],
 )
 def test_what_cannot_change_within_a_reply_is_refused_by_name(name):

@@ -307,7 +307,9 @@ def test_large_settings_hold_up_neither_the_loop_nor_a_light_request(monkeypatch
 
     async def main():
         large = {"dry_multiplier": 1, "Dry_Breaker_IDs": list(range(9000))}
-        waiting = [asyncio.ensure_future(running.admit(large, ENGINE, Request())) for _ in range(8)]
+        waiting = [
+            asyncio.ensure_future(running.admit(large, ENGINE, Request(), [2])) for _ in range(8)
+        ]
         await asyncio.sleep(0)
         light = await running.admit({"dry_multiplier": 1}, ENGINE, Request())
         assert not any(future.done() for future in waiting)
@@ -319,7 +321,7 @@ def test_large_settings_hold_up_neither_the_loop_nor_a_light_request(monkeypatch
     assert light.chain.dry_multiplier == 1
     # The tables are ready, and each prompt's chain shares them.
     monkeypatch.setattr("samplerkit.text.breakers.breaker_table", None)
-    assert large.start(3).tables["dry"] is large.start(5).tables["dry"]
+    assert large.start(3, [2]).recipe is large.start(5, [2]).recipe
 
 
 def test_the_tables_that_are_kept_are_bounded_in_bytes():

@@ -75,7 +75,7 @@ def check(name: str, value: Any, sent_as: str | None = None) -> Any:
 def check_as(kind: Setting, value: Any, name: str) -> Any:
     """For a field that is no setting, but has the type of one."""
     try:
-        return _adapter_of(kind, type(kind.default)).validate_python(value)
+        return _adapter_of(kind, repr(kind.default)).validate_python(value)
     except ValidationError as failure:
         raise SettingsError(_described(failure.errors(include_url=False)[0], name)) from None
 
@@ -133,6 +133,6 @@ def _adapter(known: Registry, name: str) -> TypeAdapter[Any]:
 
 
 @cache
-def _adapter_of(kind: Setting, _: type) -> TypeAdapter[Any]:
-    """The default's type is a part of the cache's key, since 0, 0.0 and False are equal."""
+def _adapter_of(kind: Setting, _default: str) -> TypeAdapter[Any]:
+    """The default's text is in the cache's key too, since 0, 0.0 and False are equal."""
     return TypeAdapter(values.annotation_of(kind))
