@@ -6,11 +6,12 @@ import time
 from itertools import count
 from types import SimpleNamespace
 
-from tests.support import vllm_engine
+from tests.support.environment import MODEL
 
 # isort: split
-from vllm import SamplingParams
+from vllm import EngineArgs, SamplingParams
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+from vllm.v1.engine.input_processor import InputProcessor
 
 from benchmarks import workloads
 from samplerkit_vllm import http
@@ -22,7 +23,7 @@ CASES = {
     "Nothing": {},
     "The guard": {"loop_guard": True},
     "DRY, min-p and XTC": {"dry_multiplier": 0.8, "min_p": 0.05, "xtc_probability": 0.5},
-    "A known list of 300 strings": {"banned_strings": [f"phrase {n} of ours" for n in range(300)]},
+    "A known list of 2,500 strings": {"banned_strings": [f"phrase no. {n}" for n in range(2500)]},
 }
 _names = map(str, count())
 
@@ -33,7 +34,7 @@ def ways(processor, fields):
     route, handler = ROUTES["OpenAIServingCompletion"], SimpleNamespace()
 
     async def offline(is_stock):
-        params = SamplingParams(extra_args=fields or None)
+        params = SamplingParams(extra_args=None if is_stock else fields or None)
         (wrapped.__wrapped__ if is_stock else wrapped)(next(_names), PROMPT, params, ("generate",))
 
     async def served(is_stock):
@@ -64,9 +65,8 @@ async def measure(processor):
 
 
 def main():
-    with vllm_engine.offline() as llm:
-        print(workloads.hardware())
-        asyncio.run(measure(llm.llm_engine.input_processor))
+    print(workloads.hardware())
+    asyncio.run(measure(InputProcessor(EngineArgs(MODEL).create_engine_config())))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ WHEELS = ROOT / ".wheels"
 NEEDED = {
     name: name for name in ["pydantic", "pluggy", "packaging", "cachetools", "pytest", "hypothesis"]
 }
-NEEDED |= {"pyyaml": "yaml", "typer": "typer", "rich": "rich", "httpx": "httpx"}
+NEEDED |= {"ruamel.yaml": "ruamel", "lazy-loader": "lazy_loader"}
+NEEDED |= {"typer": "typer", "rich": "rich", "httpx": "httpx"}
 TESTS = "self_test gpu kernels slots against_definitions edges state rules added_steps"
 # The tests' limit leaves the benchmark its time, and both together stay within ten minutes.
 TEST_SECONDS, TOTAL_SECONDS = 380, 580

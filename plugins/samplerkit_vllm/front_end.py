@@ -59,6 +59,8 @@ class FrontEnd:
         try:
             self.server = Server(configuration(config), self.capabilities, engine.logger)
             self._check_policy_fits()
+            # For each request that asks for nothing, if there is no policy.
+            self.plain_plan = admit({}, {}, self.capabilities())
         except SettingsError as error:
             raise SettingsError(f"samplerkit in --additional-config: {error}") from None
 
@@ -76,7 +78,7 @@ class FrontEnd:
             return admitted._replace(plan=plan.with_embeddings()) if has_embeddings else admitted
         fields, capabilities, request = self.read_params(params)
         request = replace(request, has_embeddings=True) if has_embeddings else request
-        return Admitted(admit(fields, self.server.policy(), capabilities, request))
+        return Admitted(self.server.admit_now(fields, capabilities, request))
 
     def read_params(self, params: Any) -> tuple[Mapping[str, Any], Capabilities, Request]:
         # A value at its default cannot be told from one that was not given.

@@ -50,6 +50,9 @@ async def admit(engine: Engine, call: Call) -> AsyncIterator[None]:
 async def admit_on(route: Route, front: FrontEnd, handler: Any, request: Any) -> None:
     """Leaves the request with the engine's share of its fields, and a ticket for its plan."""
     engine = front.engine
+    if route == Route() and not (front.has_policy or _may_ask(engine, request)):
+        report(front.plain_plan)
+        return
     if route.takes_params:
         owner, xargs = request.sampling_params, "extra_args"
         fields, capabilities, facts = front.read_params(owner)
@@ -70,6 +73,10 @@ async def admit_on(route: Route, front: FrontEnd, handler: Any, request: Any) ->
     if not route.takes_params:
         _leave_engines_share(engine, request, plan.engine, is_forwarded=route.renders)
     report(plan)
+
+
+def _may_ask(engine: Engine, request: Any) -> bool:
+    return bool(request.model_extra or getattr(request, engine.xargs, None) or engine.own_fields)
 
 
 def _read(
@@ -142,6 +149,9 @@ def convert(engine: Engine, call: Call) -> Iterator[None]:
     admitted. Its settings then go into the parameters, for whichever engine gets those.
     """
     request, current, ours = call.instance, exchange.get(), dict[str, Any]()
+    if not _may_ask(engine, request):
+        yield
+        return
     has_ticket = payload.TICKET in (getattr(request, engine.xargs, None) or ())
     with engine.refusing():
         if not (has_ticket or (current and current.plan)):

@@ -228,11 +228,15 @@ def test_the_rest_of_those_objects_is_the_engines():
     assert plan_for({}, off).settings == Settings()
 
 
-def test_an_engines_own_budget_on_the_messages_route_stays_its_own_until_a_setting_applies():
-    engine = Capabilities(**FACTS, budgets=["thinking_token_budget"])
-    body = {"thinking": {"type": "enabled", "budget_tokens": 7}}
-    budgets = [admit(body, it, engine).settings.thinking_token_budget for it in ({}, {"top_a": 1})]
-    assert budgets == [None, 7]
+def test_only_the_engines_own_spelling_is_left_to_it_and_only_until_a_setting_applies():
+    name = "thinking_token_budget"
+    engine = Capabilities(**FACTS, budgets=[name], own_fields=[name])
+
+    def ours(body, policy):
+        return admit(body, policy, engine, Request.of(body)).settings.thinking_token_budget
+
+    assert [ours({name: 7}, {}), ours({name: 7}, {"top_a": 1})] == [None, 7]
+    assert ours({"thinking": {"type": "enabled", "budget_tokens": 7}}, {}) == 7
 
 
 def test_a_policy_sets_forces_and_limits_the_thinking_settings():

@@ -220,8 +220,8 @@ def test_a_stream_never_shows_what_is_taken_back(server, tokenizer):
     assert counter(server, "rewinds", action="rewind") >= 3
 
 
-def test_the_dashboard_shows_each_counter_that_the_server_has(server):
+def test_the_server_has_each_counter_that_the_dashboard_shows(server):
     names = r"samplerkit_\w+_total"
     shown = set(re.findall(names, (ROOT / "examples/grafana.json").read_text()))
-    assert shown == set(re.findall(names, httpx.get(f"{server}/metrics").text))
+    assert shown < set(re.findall(names, httpx.get(f"{server}/metrics").text))
     assert len(shown) == 5

@@ -47,7 +47,7 @@ def test_sillytaverns_banned_strings(server, tokenizer):
     body |= {"temperature": 0, "dry_multiplier": 0, "xtc_probability": 0, "repetition_penalty": 1}
     plain, banned = tokens(server, **body), tokens(server, **body | {"banned_strings": phrases})
     assert tokenizer.decode(plain) == " trains. I"
-    assert banned[:2] == plain[:2]
+    assert banned[0] != plain[0]
     assert "trains. i" not in tokenizer.decode(banned).lower()
     assert "banned_strings" in refusal(complete(server, banned_strings=phrases * 5, stream=True))
 

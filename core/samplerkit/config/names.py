@@ -20,17 +20,15 @@ SHORTHANDS = {
     "loop_detect_error": "loop_finish",
     "reasoning_budget_end_tags": "thinking_end",
 }
-# Budgets within objects whose other fields are the engine's: TabbyAPI's and NIM's.
-NESTED_BUDGETS = {"reasoning": ("max_tokens",), "nvext": ("max_thinking_tokens",)}
-# On the messages route and Cohere's, an engine that has a budget of its own reads these too.
-ENGINES_NESTED_BUDGETS = {"thinking": ("budget_tokens", "token_budget")}
+# Budgets within objects whose other fields are the engine's.
+NESTED_BUDGETS = {
+    "reasoning": ("max_tokens",),  # TabbyAPI
+    "nvext": ("max_thinking_tokens",),  # NIM
+    "thinking": ("budget_tokens", "token_budget"),  # Anthropic and Cohere
+}
 _BUDGETS = [
     *("reasoning_budget_tokens", "thinking_budget_tokens", "reasoning_budget", "thinking_budget"),
-    *(
-        f"{outer}.{inner}"
-        for outer, inners in (NESTED_BUDGETS | ENGINES_NESTED_BUDGETS).items()
-        for inner in inners
-    ),
+    *(f"{outer}.{inner}" for outer, inners in NESTED_BUDGETS.items() for inner in inners),
 ]
 _OTHER_SPELLINGS = {
     "dynamic_temperature": "dynatemp",

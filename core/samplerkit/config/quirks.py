@@ -10,6 +10,7 @@ from samplerkit.config.bans import split_sent_bans
 from samplerkit.config.fields import Layer, check, check_as
 from samplerkit.config.foreign_fields import as_number
 from samplerkit.config.layers import DEFAULT_NGRAM_RANGE, DYNAMIC_TEMPERATURE
+from samplerkit.config.names import NESTED_BUDGETS
 from samplerkit.config.order import order_names, steps_named
 from samplerkit.errors import SettingsError, shown
 from samplerkit.steps import Setting, values
@@ -27,12 +28,14 @@ _SILLYTAVERN_ORDER = [
 ]
 
 
-def lift_budgets(sent: Sent, objects: Mapping[str, tuple[str, ...]]) -> None:
-    """Give a budget within one of these objects a key of its own, such as reasoning.max_tokens."""
-    for outer in objects.keys() & sent.keys():
+def lift_budgets(sent: Sent) -> None:
+    """Give a budget within another object a key of its own, such as reasoning.max_tokens."""
+    for outer in NESTED_BUDGETS.keys() & sent.keys():
         fields = sent[outer]
         if isinstance(fields, Mapping) and fields.get("type") != "disabled":
-            budgets = {f"{outer}.{key}": fields[key] for key in objects[outer] if key in fields}
+            budgets = {
+                f"{outer}.{key}": fields[key] for key in NESTED_BUDGETS[outer] if key in fields
+            }
             if budgets:
                 del sent[outer]
                 sent |= {key: value for key, value in budgets.items() if value is not None}

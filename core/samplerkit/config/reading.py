@@ -17,8 +17,6 @@ from samplerkit.config.foreign_fields import LACKING, is_off
 from samplerkit.config.layers import Parts, in_parts, merge, overlay
 from samplerkit.config.misspellings import is_misspelt
 from samplerkit.config.names import (
-    ENGINES_NESTED_BUDGETS,
-    NESTED_BUDGETS,
     SHORTHANDS,
     as_mapping,
     given_twice,
@@ -38,7 +36,6 @@ MOST_SEARCHED = 64
 
 # Most requests have only these, so they are dropped before anything else is done.
 _PASSED_OVER = UNRELATED - {"api_type", "banned_tokens", "send_banned_tokens"}
-_HOLDING_BUDGETS = frozenset([*NESTED_BUDGETS, *ENGINES_NESTED_BUDGETS])
 _EMPTY_LISTS: tuple[Any, ...] = ([], (), "", "[]", [""])
 
 
@@ -189,10 +186,7 @@ def _sent(fields: Mapping[str, Any], skipped: Collection[str] = ()) -> quirks.Se
             if key in sent and key in spellings(beside=sent) and value != sent[key]:
                 raise given_twice(key)
             sent[key] = value
-    if not _HOLDING_BUDGETS.isdisjoint(sent):
-        quirks.lift_budgets(sent, NESTED_BUDGETS)
-        if "thinking_token_budget" not in skipped:
-            quirks.lift_budgets(sent, ENGINES_NESTED_BUDGETS)
+    quirks.lift_budgets(sent)
     return sent
 
 

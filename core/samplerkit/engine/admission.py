@@ -1,6 +1,5 @@
 """Every decision about a request is made here, while the request can still be refused."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,7 +17,7 @@ from samplerkit.engine.plan import Plan
 from samplerkit.engine.request import Request
 from samplerkit.engine.rules import rule
 from samplerkit.engine.token_bans import token_bans
-from samplerkit.errors import SettingsError, SettingsWarning, shown
+from samplerkit.errors import SettingsError, shown
 from samplerkit.reply import settings as reply
 from samplerkit.settings import Settings, from_checked, given_values
 
@@ -92,8 +91,7 @@ def admit(
     if "max_tokens" in plan.budgets | ceilings and "max_tokens" not in capabilities.budgets:
         raise SettingsError("max_tokens cannot be used with this engine as it is set up")
     plan.check_closings()
-    for note in plan.warnings:
-        warnings.warn(note, SettingsWarning, stacklevel=2)
+    plan.warn()
     return plan
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from samplerkit.config.bans import token_ids
 from samplerkit.config.foreign_fields import LACKING, is_off
-from samplerkit.config.names import ENGINES_NESTED_BUDGETS, NESTED_BUDGETS, settings_in
+from samplerkit.config.names import NESTED_BUDGETS, settings_in
 from samplerkit.errors import SettingsError
 
 _CONSTRAINTS = {
@@ -59,7 +59,7 @@ def engines_fields(body: Mapping[str, Any]) -> dict[str, Any]:
     """For an engine that forbids unknown fields: the body without ours and the idle ones."""
     ours = settings_in(body)
     theirs = {name: body[name] for name in body if not (name in ours or _is_idle(name, body))}
-    for outer, budgets in (NESTED_BUDGETS | ENGINES_NESTED_BUDGETS).items():
+    for outer, budgets in NESTED_BUDGETS.items():
         fields = theirs.get(outer)
         if isinstance(fields, Mapping) and not fields.keys().isdisjoint(budgets):
             theirs[outer] = {key: value for key, value in fields.items() if key not in budgets}

@@ -43,15 +43,19 @@ class LivePolicy:
         logger: logging.Logger,
     ) -> None:
         self._config, self._capabilities, self._logger = config, capabilities, logger
-        self._policy, self._files, self._lock = Policy(), Files(), threading.Lock()
+        self.latest, self._files, self._lock = Policy(), Files(), threading.Lock()
         if config is not None:
             self._load(config)
         self._looked = time.monotonic()
 
+    @property
+    def is_due(self) -> bool:
+        """Whether `current` would look at the files."""
+        return self._config is not None and time.monotonic() >= self._looked + RELOAD_AFTER
+
     def current(self) -> Policy:
         """After a bad edit, the last good one. While another thread looks, the one before."""
-        is_due = time.monotonic() >= self._looked + RELOAD_AFTER
-        if is_due and self._config is not None and self._lock.acquire(blocking=False):
+        if self._config is not None and self.is_due and self._lock.acquire(blocking=False):
             try:
                 if self._files.have_changed():
                     self._load(self._config)
@@ -61,14 +65,14 @@ class LivePolicy:
             finally:
                 self._looked = time.monotonic()
                 self._lock.release()
-        return self._policy
+        return self.latest
 
     def _load(self, config: Config) -> None:
         # If this fails, the files that it has opened are those in which the fault can be mended.
         self._files = Files()
         policy = load_policy(config, self._files)
         try_policy(policy, self._capabilities())
-        self._policy = policy
+        self.latest = policy
         self._logger.info("samplerkit's policy: %s", describe(policy))
 
 

@@ -1,5 +1,6 @@
 """What admission has decided for one request."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from samplerkit.engine.capabilities import Capabilities
 from samplerkit.engine.division import divide
 from samplerkit.engine.request import Request
+from samplerkit.errors import SettingsWarning
 from samplerkit.reply.markers import Markers
 from samplerkit.reply.rules import Abilities, watch_rules
 from samplerkit.reply.settings import GUARD, THINKING_BUDGET
@@ -56,6 +58,10 @@ class Plan:
     @property
     def warnings(self) -> tuple[str, ...]:
         return tuple(f"{name} has no effect with samplerkit" for name in self.ignored)
+
+    def warn(self) -> None:
+        for note in self.warnings:
+            warnings.warn(note, SettingsWarning, stacklevel=3)
 
     def budget(self, name: str, engines: int | None) -> int | None:
         """`max_tokens` or `thinking_token_budget`, given what the engine would use."""

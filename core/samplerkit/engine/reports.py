@@ -79,8 +79,7 @@ def header(plan: Plan) -> bytes:
         "bans": bans,
         "forced": plan.forced,
         "idle": plan.idle,
-        # Such as "mirostat 1" and "a step in samplers".
-        "ignored": (name.removeprefix("a step in ").split()[0] for name in plan.ignored),
+        "ignored": plan.ignored,
     }
     lists = {key: ",".join(quote(name, safe="/") for name in names) for key, names in parts.items()}
     return "; ".join(f"{key}={it}" for key, it in lists.items() if it or key == "steps").encode()

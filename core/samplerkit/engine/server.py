@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 from samplerkit.config.names import settings_in
 from samplerkit.config.policy import Policy
 from samplerkit.config.policy_file import Config
-from samplerkit.config.reading import settings_asked
 from samplerkit.engine.admission import admit
 from samplerkit.engine.capabilities import Capabilities
+from samplerkit.engine.known_plans import KnownPlans, key_of
 from samplerkit.engine.live_policy import LivePolicy
 from samplerkit.engine.plan import Plan
 from samplerkit.engine.request import Request
@@ -62,7 +62,7 @@ class Server:
         logger: logging.Logger,
     ) -> None:
         self._policy = LivePolicy(config, capabilities, logger)
-        self._capabilities, self._has_policy = capabilities, config is not None
+        self._capabilities, self._known = capabilities, KnownPlans()
         self.read_vocabulary()
         # One thread each. More would only take the interpreter from the event loop, and with a
         # single queue, requests with large settings would hold up all the others.
@@ -86,6 +86,16 @@ class Server:
         """Read again if one of its files has changed. After a bad edit, the last good one."""
         return self._policy.current()
 
+    def admit_now(
+        self, fields: Mapping[str, Any], capabilities: Capabilities, request: Request
+    ) -> Plan:
+        """For an offline call, which has no event loop to hold up."""
+        key, policy = key_of(fields, request), self.policy()
+        if (plan := self._known.find(key, policy, capabilities)) is None:
+            plan = admit(fields, policy, capabilities, request)
+            self._known.keep(key, policy, plan)
+        return plan
+
     async def admit(
         self,
         fields: Mapping[str, Any],
@@ -94,17 +104,24 @@ class Server:
         end_ids: Collection[int] = (),
     ) -> Plan:
         """The plan, with its tables built for these end ids, so that starting a chain is quick."""
+        key = key_of(fields, request, end_ids)
+        if not self._policy.is_due and (
+            known := self._known.find(key, self._policy.latest, capabilities)
+        ):
+            return known
 
         def build(plan: Plan) -> None:
             plan.watch_rules(end_ids)
             if plan.chain is not None:
                 plan.start(end_ids=end_ids or _NO_END_YET)
 
-        def work() -> tuple[Plan, bool]:
-            plan = admit(fields, self.policy(), capabilities, request)
+        def work() -> tuple[Policy, Plan, bool]:
+            policy = self.policy()
+            plan = self._known.find(key, policy, capabilities)
+            plan = plan or admit(fields, policy, capabilities, request)
             if not (is_slow := _has_new_phrases(plan)):
                 build(plan)
-            return plan, is_slow
+            return policy, plan, is_slow
 
         def compile_phrases(plan: Plan) -> None:
             # A request before it in this queue may have had the same list.
@@ -112,18 +129,14 @@ class Server:
                 self._compiler_pace.run(lambda: build(plan))
             build(plan)
 
-        if not (
-            self._has_policy or request.extra or settings_asked(fields, capabilities.own_fields)
-        ):
-            # With nothing to read or to build, the way to a thread would take longest.
-            return admit(fields, self.policy(), capabilities, request)
         run = asyncio.get_running_loop().run_in_executor
         if _size(fields) + _size(request.extra) <= _LIGHT:
-            plan, is_slow = await run(self._light, work)
+            policy, plan, is_slow = await run(self._light, work)
         else:
-            plan, is_slow = await run(self._heavy, self._heavy_pace.run, work)
+            policy, plan, is_slow = await run(self._heavy, self._heavy_pace.run, work)
         if is_slow:
             await run(self._compiler, compile_phrases, plan)
+        self._known.keep(key, policy, plan)
         return plan
 
 
@@ -138,9 +151,11 @@ def _has_new_phrases(plan: Plan) -> bool:
 
 
 def _size(fields: Any) -> int:
-    """Of the settings among the fields. It stops counting soon after `_LIGHT`."""
-    size = 0
-    for value in settings_in(fields).values() if isinstance(fields, Mapping) else ():
+    """The number of fields, plus the length of our settings. It stops soon after `_LIGHT`."""
+    if not isinstance(fields, Mapping):
+        return 0
+    size = len(fields)
+    for value in settings_in(fields).values() if size <= _LIGHT else ():
         if isinstance(value, str | list):
             items = value[:_LIGHT] if isinstance(value, list) else ()
             size += len(value) + sum(len(item) for item in items if isinstance(item, str))

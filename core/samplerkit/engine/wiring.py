@@ -62,6 +62,8 @@ class Wiring:
         self.package, self.hooks = package, tuple(hooks)
         # For each hook whose module has been imported: why it does not fit, or None.
         self._outcomes: dict[Hook, str | None] = {}
+        # The needs that all their hooks have been seen to meet. Each request asks after some.
+        self._met: set[str] = set()
 
     def attach(self) -> None:
         """Each hook waits for its module's import. One that does not fit is left out."""
@@ -74,9 +76,13 @@ class Wiring:
 
         Without `load`, a module that is there, but has not been imported, counts as fitting.
         """
+        if need in self._met:
+            return None
         for hook in self.hooks:
             if need in hook.needed_for and (reason := self._reason(hook, load)):
                 return f"this release of {self.package}, in which {reason}"
+        if load:
+            self._met.add(need)
         return None
 
     def misfits_in_source(self) -> list[tuple[Hook, str]]:

@@ -1,8 +1,6 @@
 """The settings that concern a reply as a whole. None of them can change within a reply."""
 
-from typing import Annotated, Any, Literal
-
-from pydantic import AfterValidator, Field
+from typing import Any, Literal
 
 from samplerkit.steps import values
 from samplerkit.steps.base import Feature, Setting
@@ -10,12 +8,6 @@ from samplerkit.steps.base import Feature, Setting
 LOOP_TOKENS, LOOP_DATA_TOKENS = 384, 4096
 LOOP_MESSAGE = "\n\nI am repeating myself, so I will answer now.\n"
 THINKING_MESSAGE = "\n\nI have thought long enough, so I will answer now.\n"
-
-# -1 is how other programs say that there is no budget.
-_Budget = Annotated[
-    Annotated[int, Field(ge=-1, lt=2**31, strict=False)] | None,
-    AfterValidator(lambda tokens: None if tokens == -1 else tokens),
-]
 
 
 class Guard(Feature):
@@ -33,7 +25,7 @@ class Guard(Feature):
 class ThinkingBudget(Feature):
     name = "thinking_budget"
     switches = {
-        "thinking_token_budget": Setting(None, annotation=_Budget),
+        "thinking_token_budget": Setting(None, annotation=values.Budget),
         "answer_tokens": Setting(0, minimum=0),
     }
     tuning = {"thinking_message": Setting(THINKING_MESSAGE, annotation=values.Message)}

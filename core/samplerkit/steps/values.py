@@ -106,6 +106,11 @@ Target = Annotated[float, _number(le=1), _Numeric, _Float32, _OffIfNegative]
 Cutoff = Annotated[float, _number(ge=0, le=1e4), _Numeric, AfterValidator(_in_ten_thousandths)]
 Count = Annotated[int, Field(ge=-1, le=_INT32_MAX), _Numeric, _OffIfNegative]
 AtLeastOne = Annotated[int, Field(ge=0, le=_INT32_MAX), _Numeric, AfterValidator(lambda n: n or 1)]
+# -1 is how other programs say that there is no budget.
+Budget = Annotated[
+    Annotated[int, Field(ge=-1, le=_INT32_MAX, strict=False), _Numeric] | None,
+    AfterValidator(lambda tokens: None if tokens == -1 else tokens),
+]
 MirostatMode = Annotated[int, BeforeValidator(_mirostat_mode), AfterValidator(_version_2)]
 OnOffOrWatch = Annotated[bool, WrapValidator(_watch_or_switch), PlainSerializer(lambda mode: mode)]
 Marker = Annotated[str, Field(max_length=64)]
