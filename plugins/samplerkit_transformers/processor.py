@@ -8,8 +8,9 @@ from typing import Any
 import torch
 import transformers
 
-from samplerkit import Chain, Settings, apply
+from samplerkit import Chain, Settings, SettingsError, apply
 from samplerkit.engine import Capabilities, Request, admit
+from samplerkit_transformers import continuous_batching
 from samplerkit_transformers.batch import Batch
 from samplerkit_transformers.generate_call import GenerateCall, end_ids_of, running_calls
 
@@ -46,14 +47,17 @@ class LogitsProcessor(transformers.LogitsProcessor):
     `generate` runs its own temperature and cuts afterwards; `generate_kwargs` turns them off.
     """
 
-    supports_continuous_batching = False
-
     def __init__(self, settings: Settings | Mapping[str, Any], tokenizer: Any = None):
         self.plan = admit(Settings.parse(settings), {}, _capabilities(tokenizer))
         # Builds the tables now. Only a call of `generate` shows the real end ids.
         self._recipe = self.plan.start(end_ids=[0]).recipe
         self._tokenizer = tokenizer
         self._current = _Current()
+
+    @property
+    def supports_continuous_batching(self) -> bool:  # type: ignore[override]
+        """With False, transformers would go on without this processor."""
+        raise SettingsError(continuous_batching.REFUSAL)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
         calls = running_calls()
@@ -130,3 +134,6 @@ class LogitsProcessor(transformers.LogitsProcessor):
                     f"{name}={value}. samplerkit_transformers.generate_kwargs prevents that.",
                     stacklevel=1,
                 )
+
+
+continuous_batching.refuse(LogitsProcessor)

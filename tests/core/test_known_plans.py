@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from samplerkit import SettingsError, SettingsWarning
+from samplerkit import SettingsError
 from samplerkit.engine import Capabilities, Request, live_policy
 from samplerkit.engine.http import Server
+from samplerkit.errors import SettingsWarning
 
 ENGINE, DRY = Capabilities(), {"dry_multiplier": 0.8}
 

@@ -185,3 +185,10 @@ def test_in_a_loop_of_your_own_leading_pad_tokens_are_padding(tokenizer):
     result = processor(torch.tensor([[pad, pad, 70], [70, pad, 71]]), scores)
     assert result[:, pad].tolist() == [1, 0.5]
     assert scores.eq(1).all()
+
+
+def test_continuous_batching_is_refused_since_it_would_drop_the_processor(tiny):
+    with pytest.raises(SettingsError, match="continuous batching"):
+        tiny.generate_batch(PROMPTS, max_new_tokens=1, **through(DRY))
+    with pytest.raises(SettingsError, match="continuous batching"):
+        tiny.generate(torch.tensor(PROMPTS[:1]), cache_implementation="paged", **through(DRY))
