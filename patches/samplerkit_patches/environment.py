@@ -5,7 +5,7 @@ import sys
 
 from samplerkit_patches.control import apply
 from samplerkit_patches.patch import PatchError
-from samplerkit_patches.selection import registry
+from samplerkit_patches.selection import registry, select
 
 VARIABLE = "SAMPLERKIT_PATCHES"
 # For launchers that pass on only TensorRT-LLM's own variables, which begin with TLLM or TRTLLM.
@@ -16,6 +16,11 @@ def requested() -> list[str]:
     """The variable's words. Empty if it is unset."""
     value = os.environ.get(VARIABLE) or os.environ.get(WORKER_VARIABLE, "")
     return value.replace(",", " ").split()
+
+
+def is_chosen(name: str) -> bool:
+    """Whether the variable turns this patch on. Raises `PatchError` if it has an unknown name."""
+    return name in select(requested())
 
 
 def apply_unless_chosen(engine: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from samplerkit.engine import Capabilities, Native, Request, within
-from samplerkit_patches.trtllm.executor import samples_in_forward
+from samplerkit_patches.trtllm import FIRST_RELEASE, samples_in_forward
 
 BEAMS = "beam search (use_beam_search, num_beams)"
 # All that the engine has a field for. Before 1.3 its default sampler ignored some of them.
@@ -24,9 +24,13 @@ def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
     beam_search = Request.of(fields).beams
     no_processor = beam_search or bool(_bypasses_processors(speculation))
     beams = beam_search and (fields.get("best_of") or fields.get("n") or 1) != 1
+    # Only the worker knows whether overlap stays on: some kinds of speculation turn it off.
+    mode = in_mode(beams, speculation, overlap=False)
+    if not is_tensorrt_backend(llm) and not within(version, f">={FIRST_RELEASE}"):
+        mode = Capabilities(no_chain=f"TensorRT-LLM's PyTorch backend before {FIRST_RELEASE}")
+        no_processor = True
     return replace(
-        # Only the worker knows whether overlap stays on: some kinds of speculation turn it off.
-        in_mode(beams, speculation, overlap=False),
+        mode,
         # Earlier samplers dropped the temperature or top-k, depending on which fields were set.
         native=EXACT if _is_at_least(version, "1.2.0rc2") and not is_greedy_only(llm) else Native(),
         native_alone=DECLARED if no_processor or _is_at_least(version, "1.3.0") else None,
@@ -56,6 +60,10 @@ def in_mode(beams: bool, speculation: Any, overlap: bool) -> Capabilities:
     else:
         return Capabilities(no_state="speculative_config")
     return Capabilities(no_chain=f"this speculative_config: {reason}")
+
+
+def is_tensorrt_backend(llm: Any) -> bool:
+    return getattr(llm.args, "backend", "pytorch") not in ("pytorch", "_autodeploy")
 
 
 def is_greedy_only(llm: Any) -> bool:

@@ -9,9 +9,8 @@ import torch
 
 from samplerkit import Settings, SettingsError, apply
 from samplerkit.engine.worker import draw
-from samplerkit_patches import PatchWarning
-from samplerkit_patches.control import is_applied
-from samplerkit_patches.trtllm.processor_input import CutShort, Step
+from samplerkit_patches import PatchWarning, is_applied
+from samplerkit_patches.trtllm import CutShort, Step
 from samplerkit_trtllm.engine import BEAMS, in_mode
 from samplerkit_trtllm.generations import Generation, RecentGenerations
 from samplerkit_trtllm.template import ChainTemplate, apply_patches

@@ -1,18 +1,22 @@
 """What `samplerkit doctor` and the patch machinery know of this plugin."""
 
 from samplerkit.hooks import Engine, Fault, hookimpl
-from samplerkit_patches import Patch, PatchError
-from samplerkit_patches.environment import requested
-from samplerkit_patches.selection import select
+from samplerkit_patches import Patch, PatchError, is_chosen
+from samplerkit_patches.trtllm import FIRST_RELEASE
 from samplerkit_trtllm import serve_patch
 
 
-def _obstacle(_: str | None) -> str | None:
+def _obstacle(version: str | None) -> str | None:
+    from samplerkit.engine import within
+
+    if not within(version, f">={FIRST_RELEASE}"):
+        return f"The PyTorch backend and trtllm-serve need release {FIRST_RELEASE} or later."
     try:
-        is_chosen = serve_patch.PATCH.name in select(requested())
+        if is_chosen(serve_patch.PATCH.name):
+            return None
     except PatchError as error:
         return f"SAMPLERKIT_PATCHES: {error}"
-    return None if is_chosen else "trtllm-serve needs SAMPLERKIT_PATCHES=trtllm. Programs do not."
+    return "trtllm-serve needs SAMPLERKIT_PATCHES=trtllm. Programs do not."
 
 
 @hookimpl

@@ -3,8 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from samplerkit_patches import Patch, Wrap
-from samplerkit_patches.structure import expect, expect_source
+from samplerkit_patches import Patch, Wrap, expect, expect_source
 
 
 def extend(wrapped: Any, server: Any, args: Any, kwargs: Any) -> None:
@@ -39,6 +38,7 @@ PATCH = Patch(
         "penalties and min-p."
     ),
     changes_output=True,
+    # Also where no chain can run, so that a policy stops the server and is not ignored.
     versions=">=1.0.0rc0",
     upstream="https://github.com/NVIDIA/TensorRT-LLM/issues/9442",
     modules=("tensorrt_llm.serve.openai_protocol", "tensorrt_llm.serve.openai_server"),

@@ -6,17 +6,22 @@ The request models forbid unknown fields, so a middleware takes ours out of the 
 import json
 import logging
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 from samplerkit import SettingsError
 from samplerkit.engine import Capabilities, Plan, Request
 from samplerkit.engine.http import ReplyHeader, Server, engines_fields, report, translate_body
 from samplerkit_trtllm import params
-from samplerkit_trtllm.engine import capabilities
+from samplerkit_trtllm.engine import capabilities, is_tensorrt_backend
 
 ROUTES = ("/v1/completions", "/v1/chat/completions")
+# With this header, the router of disaggregated serving sends its workers msgpack.
+MSGPACK = (b"x-trtllm-msgpack", b"1")
 
 _due: ContextVar[tuple[Plan, Any] | None] = ContextVar("samplerkit_due", default=None)
 
@@ -28,6 +33,10 @@ def extend(server: Any) -> None:
     if not logger.hasHandlers():
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.INFO)
+    if not (hasattr(llm, "args") and hasattr(llm, "tokenizer")):  # An image or video server.
+        if config is not None:
+            logger.warning("SAMPLERKIT_CONFIG is not used: this server generates no text")
+        return
     ours = Server(config, lambda: _capabilities(llm, {}), logger)
     server.app.add_middleware(Middleware, server=server, llm=llm, ours=ours)
     server.app.add_middleware(ReplyHeader)
@@ -54,7 +63,13 @@ class Middleware:
         from starlette import requests
 
         try:
-            body, plan = await self._admit(await requests.Request(scope, receive).body())
+            body = await requests.Request(scope, receive).body()
+            fields, encode = _decode(body, scope["headers"])
+            plan = None
+            # The engine has its own answer to a body that is no object.
+            if isinstance(fields, dict):
+                theirs, plan = await self._admit(fields)
+                body = encode(theirs)
         except requests.ClientDisconnect:
             return
         except SettingsError as error:
@@ -73,14 +88,8 @@ class Middleware:
         finally:
             _due.reset(token)
 
-    async def _admit(self, body: bytes) -> tuple[bytes, Plan | None]:
-        """The body for the engine, and the plan."""
-        try:
-            fields = json.loads(body)
-        except (ValueError, RecursionError):
-            return body, None  # The engine has its own answer to that.
-        if not isinstance(fields, dict):
-            return body, None
+    async def _admit(self, fields: dict[str, Any]) -> tuple[dict[str, Any], Plan]:
+        """The fields for the engine, and the plan."""
         guided = getattr(self.llm.args, "guided_decoding_backend", None)
         translate_body(fields, _response_format if guided else None)
         # Empty unless the engine is set to use the model's generation_config.json.
@@ -92,13 +101,29 @@ class Middleware:
         for name, value in params.engine_fields(plan).items():
             if plan.chain_samples or name in plan.settings.model_fields_set:
                 theirs[name] = value
-        return json.dumps(theirs).encode(), plan
+        return theirs, plan
+
+
+def _decode(body: bytes, headers: Any) -> tuple[Any, Callable[[Any], bytes]]:
+    """The body's content, or None if it is unreadable, and how to encode it again."""
+    # JSON comes first, whatever the header says: a release that ignores the header would read it.
+    with suppress(ValueError, RecursionError):
+        return json.loads(body), _encode_json
+    if MSGPACK in headers and find_spec("msgspec"):  # Without it, the engine reads none either.
+        from msgspec import DecodeError, msgpack
+
+        with suppress(DecodeError, ValueError, RecursionError):
+            return msgpack.decode(body, type=dict[str, Any]), msgpack.encode
+    return None, _encode_json
+
+
+def _encode_json(fields: Any) -> bytes:
+    return json.dumps(fields).encode()
 
 
 def _capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
     # There the guard could only force an end token, and a client could not tell.
-    is_tensorrt = getattr(llm.args, "backend", "pytorch") not in ("pytorch", "_autodeploy")
-    no_guard = "the TensorRT backend of trtllm-serve" if is_tensorrt else None
+    no_guard = "the TensorRT backend of trtllm-serve" if is_tensorrt_backend(llm) else None
     return replace(capabilities(llm, fields), no_guard=no_guard)
 
 

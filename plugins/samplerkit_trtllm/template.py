@@ -6,7 +6,7 @@ from typing import Any
 
 from samplerkit import Chain, Settings
 from samplerkit.engine import Capabilities, admit
-from samplerkit_patches.environment import apply_unless_chosen
+from samplerkit_patches import apply_unless_chosen
 from samplerkit_trtllm.engine import unwrapped
 
 

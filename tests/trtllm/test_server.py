@@ -159,3 +159,45 @@ def test_a_body_that_is_no_object_gets_the_engines_own_answer(serve, body):
     stock = answer()
     samplerkit_patches.apply("trtllm")
     assert answer() == stock == 400
+
+
+@pytest.fixture
+def worker(trtllm, patched, monkeypatch, tmp_path):
+    """Posts a body as the router of disaggregated serving does, to a server with a policy."""
+    from tensorrt_llm.serve.openai_server import OpenAIServer
+
+    policy = {"force": DRY, "limits": {"max_tokens": [1, LENGTH]}}
+    (path := tmp_path / "policy.json").write_text(json.dumps(policy))
+    monkeypatch.setenv("SAMPLERKIT_CONFIG", str(path))
+
+    def post(body, reads_msgpack=True):
+        app = OpenAIServer(trtllm.LLM(scramble), "m", reads_msgpack).app
+        headers = {"Content-Type": "application/json", "X-TRTLLM-Msgpack": "1"}
+        return TestClient(app).post("/v1/completions", content=body, headers=headers)
+
+    return post
+
+
+def test_a_policy_holds_for_a_msgpack_body(worker):
+    from msgspec.msgpack import encode
+
+    body = {"model": "m", "prompt": PROMPT, "max_tokens": LENGTH, **PLAIN}
+    assert expected(PROMPT, DRY, LENGTH) != expected(PROMPT, {}, LENGTH)
+    assert tokens(worker(encode(body))) == expected(PROMPT, DRY, LENGTH)
+    assert "max_tokens should be" in worker(encode(body | {"max_tokens": 99})).json()["message"]
+    for bad in (encode(body)[:-1], encode([1]), encode(body | {1: 2}), b"\x81\xa1\xff\x01"):
+        assert worker(bad).status_code == 400
+
+
+def test_the_header_does_not_take_a_json_body_past_the_policy(worker):
+    body = json.dumps({"model": "m", "prompt": PROMPT, "max_tokens": LENGTH, **PLAIN})
+    assert tokens(worker(body, reads_msgpack=False)) == expected(PROMPT, DRY, LENGTH)
+
+
+@pytest.mark.parametrize("config", ["", "no-loops"])
+def test_an_image_server_starts(serve, patched, monkeypatch, caplog, config):
+    from tensorrt_llm.visual_gen import VisualGen
+
+    monkeypatch.setenv("SAMPLERKIT_CONFIG", config)
+    assert serve(VisualGen()).post("/v1/images/generations").json() == {"data": []}
+    assert ("generates no text" in caplog.text) == bool(config)

@@ -11,6 +11,6 @@ PATCH = Patch(
     changes_output=True,
     versions=executor.VERSIONS,
     upstream="https://github.com/NVIDIA/TensorRT-LLM/issues/22044",
-    modules=(executor.MODULE,),
+    modules=(executor.MODULE, executor.WORKER_MODULES),
     plan=step_hooks.plan,
 )

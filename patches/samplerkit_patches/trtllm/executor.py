@@ -5,7 +5,11 @@ from typing import Any
 from samplerkit_patches.trtllm.rows import Chunk, Layout, layout
 
 MODULE = "tensorrt_llm._torch.pyexecutor.py_executor"
-VERSIONS = ">=1.0.0rc0"
+# Where the class is that passes the executor's responses on. It moved in 1.1.
+WORKER_MODULES = ("tensorrt_llm.executor.base_worker", "tensorrt_llm.executor.worker")
+# Earlier overlap loops sample before they append the previous step's token.
+FIRST_RELEASE = "1.0.0rc4"
+VERSIONS = f">={FIRST_RELEASE}"
 
 
 def speculation(executor: Any) -> Any:

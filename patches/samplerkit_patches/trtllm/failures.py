@@ -2,8 +2,8 @@
 
 The executor's `_handle_errors` will not do. Its response is dropped on the last pipeline stage,
 the other stages keep the request, and under attention data parallelism it enters a collective
-alone. So the request ends as an end token would end it: every rank that has the request finishes
-it on reading that step's tokens, and the error goes out in its ordinary final response.
+alone. So the request is cancelled at its next token: every rank that has it finishes it on reading
+that step's tokens. `reporting.py` tells the client why.
 """
 
 import logging
@@ -11,6 +11,7 @@ from typing import Any
 
 from samplerkit_patches.trtllm import executor as engine
 from samplerkit_patches.trtllm.processor_input import CutShort
+from samplerkit_patches.trtllm.reporting import Failure
 
 logger = logging.getLogger("samplerkit_patches")
 
@@ -50,26 +51,17 @@ def received(sample_state: Any) -> Errors:
     return getattr(getattr(sample_state, "host", None), "samplerkit_errors", {})
 
 
-def finish(executor: Any, errors: Errors) -> Errors:
-    """Returns the errors of the requests that had not ended already."""
+def finish(executor: Any, errors: Errors) -> dict[int, Failure]:
+    """Returns, by request id, what is to be reported of the requests that had not ended already."""
     from tensorrt_llm.bindings.executor import FinishReason
 
-    finished: Errors = {}
+    to_report = {}
     for request in executor.active_requests:
-        if request.py_request_id in errors and not request.is_finished:
-            error = errors[request.py_request_id]
-            request.finish_by_reason(FinishReason.CANCELLED if error else FinishReason.LENGTH)
-            finished |= {request.py_request_id: error} if error else {}
-    return finished
-
-
-def add_to_responses(responses: Any, errors: Errors) -> None:
-    """Takes those that it finds a response for out of `errors`."""
-    if isinstance(responses, dict):
-        # Release 1.0 knows errors only of all requests at once, so this one stays cancelled.
-        for request_id in responses:
-            errors.pop(request_id, None)
-        return
-    for request_id, response in responses:
-        if request_id in errors:
-            response.error_msg, response.result = errors.pop(request_id), None
+        if request.py_request_id not in errors or request.is_finished:
+            continue
+        if message := errors[request.py_request_id]:
+            request.finish_by_reason(FinishReason.CANCELLED)
+            to_report[request.py_request_id] = Failure.of(request, message)
+        else:
+            request.finish_by_reason(FinishReason.LENGTH)
+    return to_report

@@ -12,6 +12,6 @@ PATCH = Patch(
     changes_output=True,
     versions=executor.VERSIONS,
     upstream="https://github.com/NVIDIA/TensorRT-LLM/pull/16785",
-    modules=(executor.MODULE,),
+    modules=(executor.MODULE, executor.WORKER_MODULES),
     plan=step_hooks.plan,
 )

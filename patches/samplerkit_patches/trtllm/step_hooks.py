@@ -7,7 +7,7 @@ or pipeline parallelism the last two belong to an earlier step:
     _sample_async           call the processors
     _update_request_states  check that they were called
     _update_requests        finish the requests that failed
-    _enqueue_responses      tell their clients why
+    _enqueue_responses      attach the reasons to their responses
 """
 
 import logging
@@ -20,7 +20,7 @@ from samplerkit_patches import PatchError, Status, Wrap
 from samplerkit_patches.changes import Shared
 from samplerkit_patches.control import amend, is_applied
 from samplerkit_patches.structure import expect_parameters, expect_source
-from samplerkit_patches.trtllm import compaction, deferred_processors, failures
+from samplerkit_patches.trtllm import compaction, deferred_processors, failures, reporting
 from samplerkit_patches.trtllm import executor as engine
 
 CONTEXT_LOGITS, PROCESSOR_CALLS = "trtllm.context-logits", "trtllm.processor-calls"
@@ -43,7 +43,7 @@ class ExecutorState:
 
     pending: PendingStep | None = None
     to_finish: failures.Errors = field(default_factory=dict)
-    to_report: failures.Errors = field(default_factory=dict)
+    to_report: dict[int, reporting.Failure] = field(default_factory=dict)
 
 
 def _state(executor: Any) -> ExecutorState:
@@ -139,8 +139,8 @@ def update_requests(wrapped: Any, executor: Any, args: Any, kwargs: Any) -> Any:
 
 def enqueue_responses(wrapped: Any, executor: Any, args: Any, kwargs: Any) -> Any:
     (responses,) = _arguments(args, kwargs, "responses")
-    if errors := _state(executor).to_report:
-        failures.add_to_responses(responses, errors)
+    if to_report := _state(executor).to_report:
+        reporting.attach(responses, to_report)
     return wrapped(*args, **kwargs)
 
 
@@ -153,15 +153,16 @@ _HOOKS = [
 ]
 
 
-def plan(module: ModuleType) -> list[Shared]:
+def plan(module: ModuleType, worker: ModuleType) -> list[Shared]:
     owner = module.PyExecutor
     for method, parameters, _ in _HOOKS:
         expect_parameters(getattr(owner, method), "self", *parameters)
     attributes = ("model_engine", "sampler", "dist", "disable_overlap_scheduler", "active_requests")
     expect_source(owner.__init__, *(f"self.{name}" for name in attributes))
-    return _changes(owner)
+    return _changes(owner, worker)
 
 
 @cache
-def _changes(owner: type) -> list[Shared]:
-    return [Shared(Wrap(owner, method, hook)) for method, _, hook in _HOOKS]
+def _changes(owner: type, worker: ModuleType) -> list[Shared]:
+    wraps = [Wrap(owner, method, hook) for method, _, hook in _HOOKS]
+    return [Shared(wrap) for wrap in [*wraps, *reporting.changes(worker)]]

@@ -42,6 +42,7 @@ def initialize_worker(off: list[str], initializer: Callable[..., Any] | None, ar
 def report() -> Report:
     """In a worker. Whether the patches fit is known only once the executor has been imported."""
     import_module(executor.MODULE)
+    import_module(executor.WORKER_MODULES[-1])
     return f"{platform.node()}:{os.getpid()}", _own_patches()
 
 
@@ -113,7 +114,7 @@ PATCH = Patch(
     engine="trtllm",
     symptom="Patches applied in a program do not reach the MPI workers that run its model.",
     changes_output=False,
-    versions=">=1.0.0rc0",
+    versions=executor.VERSIONS,
     modules=("tensorrt_llm.llmapi.mpi_session",),
     plan=plan,
 )

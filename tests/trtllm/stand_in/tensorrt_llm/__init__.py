@@ -8,6 +8,7 @@ Each behaviour names the file and commit that it follows. A file's path is that 
 module unless it is given. The commits are in these forks, and their releases are inferred:
 
     04ff217b, fef56e83, 0a299cbd  ltalal/TensorRT-LLM          1.0, 1.1, 1.1
+    5cf9be2e, 09367718            ltalal/TensorRT-LLM          1.1, 1.3's candidates
     e0521718                      raayandhar/TensorRT-LLM      1.0
     d32dec71                      Isekai-Creation/TensorRT-LLM 1.2
     11790e7d                      lminer/TensorRT-LLM          late 2026, here "1.3"

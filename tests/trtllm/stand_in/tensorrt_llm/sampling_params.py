@@ -27,6 +27,7 @@ class SamplingParams:
     frequency_penalty: float | None = None
     thinking_token_budget: int | None = None
     return_context_logits: bool = False
+    prompt_logprobs: int | None = None  # The worker checks that it could compute them.
     guided_decoding: Any = None  # Here simply the ids that the grammar allows.
 
     def __post_init__(self):

@@ -3,11 +3,11 @@
 import pickle
 from dataclasses import replace
 from types import SimpleNamespace
-from weakref import WeakValueDictionary
 
 from tensorrt_llm import models
-from tensorrt_llm.executor import Proxy, Ranks
+from tensorrt_llm.executor import GenerationExecutorProxy, GenerationExecutorWorker, RemoteWorker
 from tensorrt_llm.llmapi import mpi_session
+from tensorrt_llm.llmapi.llm_args import MIXED_FLAGS
 from tensorrt_llm.llmapi.thinking_budget import with_thinking_budget
 from tensorrt_llm.llmapi.tokenizer import TransformersTokenizer
 
@@ -19,6 +19,7 @@ class RequestError(RuntimeError):
 class RequestOutput:
     def __init__(self, llm):
         self.llm, self.length, self.finished, self.error = llm, 0, False, None
+        self._sequences = {}
 
     def __next__(self):
         known = self.length
@@ -29,25 +30,28 @@ class RequestOutput:
 
     def _wait(self, until):
         while not until():
-            self.llm.dispatch_responses()
+            self.llm.proxy.dispatch_result_task()
         if self.error:
             raise RequestError(self.error)
-        tokenizer, reason = self.llm.tokenizer, self._result.finish_reason
-        self.context_logits = self._result.context_logits
+        tokenizer = self.llm.tokenizer
+        self.context_logits = self._sequences[0].context_logits
         self.outputs = [
             SimpleNamespace(
                 token_ids=ids,
                 text=tokenizer and tokenizer.decode(ids),
-                finish_reason=reason and reason.name.lower(),
+                finish_reason=result.finish_reason and result.finish_reason.name.lower(),
             )
-            for ids in self._result.output_token_ids
+            for _, result in sorted(self._sequences.items())
+            for ids in result.output_token_ids
         ]
         return self
 
     def handle_response(self, response):
-        self.error, self._result = response.error_msg, response.result
-        self.finished = bool(self.error) or response.result.is_final
-        self.length = 0 if self.error else len(response.result.output_token_ids[0])
+        if response.error_msg is not None:
+            self.error, self.finished = response.error_msg, True
+            return
+        result = self._sequences[response.result.sequence_index] = response.result
+        self.finished, self.length = result.is_final, len(result.output_token_ids[0])
 
 
 class LLM:
@@ -64,6 +68,7 @@ class LLM:
         pipeline_parallel_size=1,
         enable_attention_dp=False,
         enable_mixed_sampler=False,
+        num_postprocess_workers=0,
         # The rest are the stand-in's own.
         era="1.2",
         padding=(),
@@ -76,19 +81,22 @@ class LLM:
             tensor_parallel_size=tensor_parallel_size,
             pipeline_parallel_size=pipeline_parallel_size,
             enable_attention_dp=enable_attention_dp,
+            num_postprocess_workers=num_postprocess_workers,
         )
-        if era == "1.0":
-            self.args.enable_mixed_sampler = enable_mixed_sampler
+        if era in MIXED_FLAGS:
+            setattr(self.args, MIXED_FLAGS[era], enable_mixed_sampler)
         arguments = (model, self.args, era, padding, scheduling)
         if mpi_session.ENABLE_MULTI_DEVICE:
-            self.ranks, self.executor = Proxy(mpi_session.MpiPoolSession(1), *arguments), None
+            self.ranks = RemoteWorker(mpi_session.MpiPoolSession(1), *arguments)
+            self.executor = None
         else:
-            self.ranks = Ranks(*arguments)
+            self.ranks = GenerationExecutorWorker(*arguments)
             self.executor = self.ranks.executors[0]
+        self.proxy = GenerationExecutorProxy(self.ranks)
         tokenizer = models.load(model)[1]
         self.tokenizer = tokenizer and TransformersTokenizer(tokenizer)
         self._generation_config = None
-        self._pickles, self._requests, self._outputs = pickles, 0, WeakValueDictionary()
+        self._pickles, self._requests = pickles, 0
 
     def __enter__(self):
         return self
@@ -97,7 +105,7 @@ class LLM:
         self.shutdown()
 
     def shutdown(self):
-        if isinstance(self.ranks, Proxy):
+        if isinstance(self.ranks, RemoteWorker):
             self.ranks.session.shutdown()
 
     def generate_async(self, inputs, sampling_params, streaming=False):
@@ -108,16 +116,11 @@ class LLM:
         if params.thinking_token_budget is not None:
             params = replace(params, logits_processor=with_thinking_budget(params.logits_processor))
         self._requests += 1
-        self.ranks.enqueue_request(self._requests, prompt, params)
-        output = self._outputs[self._requests] = RequestOutput(self)
+        output = RequestOutput(self)
+        self.proxy.submit(self._requests, prompt, params, output)
         if self.executor and not self.args.enable_attention_dp:
             output.request = self.executor.active_requests[-1]  # For tests to look into.
         return output
 
     def generate(self, inputs, sampling_params):
         return self.generate_async(inputs, sampling_params).result()
-
-    def dispatch_responses(self):
-        for response in self.ranks.await_responses():
-            if output := self._outputs.get(response.request_id):
-                output.handle_response(response)

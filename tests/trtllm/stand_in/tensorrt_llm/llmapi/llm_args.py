@@ -2,6 +2,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+# By era. Upstream's pull request 5751 renamed the flag, and 1.1 has none.
+MIXED_FLAGS = {"1.0rc": "mixed_sampler", "1.0": "enable_mixed_sampler"}
+
 
 @dataclass
 class KvCacheConfig:

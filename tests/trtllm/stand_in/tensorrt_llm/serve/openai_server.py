@@ -1,17 +1,45 @@
-"""Follows 00057725."""
+"""Follows 00057725. Msgpack bodies and the image server follow a file of late 2026."""
 
 import json
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.routing import APIRoute
 
 from tensorrt_llm.serve.openai_protocol import ChatCompletionRequest, CompletionRequest
+from tensorrt_llm.visual_gen import VisualGen
+
+
+class RequestFromRouter(Request):
+    """The router of disaggregated serving sends msgpack as JSON's content type, with a header."""
+
+    async def json(self):
+        if self.headers.get("x-trtllm-msgpack") != "1":
+            return await super().json()
+        import msgspec
+
+        return msgspec.msgpack.decode(await self.body())
+
+
+class RouteFromRouter(APIRoute):
+    def get_route_handler(self):
+        handle = super().get_route_handler()
+
+        async def handle_either(request):
+            return await handle(RequestFromRouter(request.scope, request.receive))
+
+        return handle_either
 
 
 class OpenAIServer:
-    def __init__(self, llm, model):
+    def __init__(self, llm, model, reads_msgpack=False):
         self.llm, self.app = llm, FastAPI()
+        if isinstance(llm, VisualGen):
+            self.app.add_api_route("/v1/images/generations", llm.generate, methods=["POST"])
+            return
+        if reads_msgpack:
+            self.app.router.route_class = RouteFromRouter
         self.app.add_exception_handler(
             RequestValidationError, lambda _, error: JSONResponse({"error": str(error)}, 400)
         )

@@ -1,5 +1,9 @@
-"""The requests and responses that pyexecutor/py_executor.py uses at fef56e83."""
+"""The requests and responses that pyexecutor/py_executor.py uses at fef56e83.
 
+Children follow a llm_request.py of about 1.2.
+"""
+
+import copy
 from dataclasses import dataclass
 from enum import Enum
 from types import SimpleNamespace
@@ -29,6 +33,10 @@ class LlmResponse:
     request_id: int
     error_msg: str | None = None
     result: SimpleNamespace | None = None
+    client_id: int | None = None
+
+    def clear_context_logits(self):
+        self.result.context_logits = None
 
 
 class LlmRequest:
@@ -38,9 +46,11 @@ class LlmRequest:
         if processors is not None and not isinstance(processors, list):
             processors = [processors]
         self.params = params
-        self.py_request_id = request_id
+        self.py_request_id = self.py_client_id = request_id
         self.py_logits_post_processors = processors
-        self.py_return_context_logits = params.return_context_logits
+        self.py_return_context_logits = (
+            params.return_context_logits or params.prompt_logprobs is not None
+        )
         self.py_orig_prompt_len = self.prompt_len = len(prompt)
         self.py_draft_tokens = []
         self.py_result = PyResult(len(prompt))
@@ -52,6 +62,17 @@ class LlmRequest:
         self.context_current_position, self.chunk = 0, len(prompt)
         self.slots = [list(prompt) for _ in range(beams)]
         self.finish_reason = None
+        self.is_child, self.child_requests, self._sequence_index = False, [], 0
+        # The sequences that have sent their last response. A request and its children share it.
+        self._sequence_done = [False]
+
+    def create_child_request(self, child_id):
+        """It has the same client, and its own copies of the processors."""
+        child = LlmRequest(child_id, self.slots[0], copy.deepcopy(self.params))
+        child.is_child, child.py_client_id = True, self.py_client_id
+        child._sequence_index, child._sequence_done = len(self._sequence_done), self._sequence_done
+        self._sequence_done.append(False)
+        self.child_requests.append(child)
 
     def get_tokens(self, beam):
         return list(self.slots[beam])
@@ -81,13 +102,15 @@ class LlmRequest:
         self.state, self.finish_reason = LlmRequestState.GENERATION_COMPLETE, reason
 
     def create_response(self):
+        self._sequence_done[self._sequence_index] = self.is_finished
         result = SimpleNamespace(
+            sequence_index=self._sequence_index,
             output_token_ids=[slot[self.py_orig_prompt_len :] for slot in self.slots],
             context_logits=self.py_result.context_logits,
             finish_reason=self.finish_reason,
-            is_final=self.is_finished,
+            is_final=all(self._sequence_done),
         )
-        return LlmResponse(self.py_request_id, result=result)
+        return LlmResponse(self.py_request_id, result=result, client_id=self.py_client_id)
 
     def pause(self):
         """The cache is dropped, and all the tokens so far become the prompt."""

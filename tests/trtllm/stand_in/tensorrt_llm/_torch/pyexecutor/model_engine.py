@@ -6,7 +6,10 @@ import torch
 
 
 class PyTorchModelEngine:
-    """`era` is "1.0", "1.2", "1.3", or "fixed" for 1.3 with context_logits_plan.py at d07efb8a."""
+    """`era` is "1.0rc" for the first candidates, "1.0", "1.2", "1.3", or "fixed".
+
+    The last is 1.3 with context_logits_plan.py at d07efb8a.
+    """
 
     def __init__(self, model, era, spec_config=None, padding=()):
         self.model, self.era, self.spec_config = model, era, spec_config
@@ -53,7 +56,7 @@ class PyTorchModelEngine:
         row = 0
         for request in batch.all_requests():
             in_context = request in batch.context_requests
-            knows_beams = self.era not in ("1.0", "1.2") and not in_context
+            knows_beams = self.era in ("1.3", "fixed") and not in_context
             beams = request.sampling_config.beam_width if knows_beams else 1
             logits, row = outputs["logits"][row : row + beams, None], row + beams
             token_ids = [request.get_tokens(beam) for beam in range(beams)]

@@ -14,8 +14,8 @@ class PyExecutor:
         self.guided_decoder = GuidedDecoder()
         self.active_requests, self.inflight_req_ids, self.previous_batch = [], set(), None
         self.responses, self._pending_transfer_responses = [], []
-        self.is_late = model_engine.era not in ("1.0", "1.2")
-        if model_engine.era == "1.0":
+        self.is_late = model_engine.era in ("1.3", "fixed")
+        if model_engine.era.startswith("1.0"):
             # 04ff217b: an error fails every request.
             handle_errors = self._handle_errors
             self._handle_errors = lambda error_msg=None: handle_errors(error_msg)
@@ -25,6 +25,8 @@ class PyExecutor:
             self._executor_loop_pp()
         elif self.disable_overlap_scheduler:
             self._executor_loop()
+        elif self.model_engine.era == "1.0rc":
+            self._executor_loop_early_overlap()
         else:
             self._executor_loop_overlap()
 
@@ -56,6 +58,17 @@ class PyExecutor:
             self.guided_decoder.execute(batch, outputs["logits"])
             self.previous_batch = self._sample_async(batch, outputs)
             self._update_request_states(batch)
+        self._handle_responses()
+
+    def _executor_loop_early_overlap(self):
+        """Before upstream's pull request 6000, those tokens were appended after sampling."""
+        batch = self._schedule()
+        previous, self.previous_batch = self.previous_batch, None
+        if batch.all_requests():
+            outputs = self._forward_step(batch, previous and previous.tokens)
+            self.previous_batch = self._sample_async(batch, outputs)
+            self._update_request_states(batch)
+        self._update_requests(previous)
         self._handle_responses()
 
     def _executor_loop_pp(self):
@@ -140,7 +153,10 @@ class PyExecutor:
         self.active_requests = [r for r in self.active_requests if r not in failed]
         for request in failed:
             request.state = LlmRequestState.GENERATION_COMPLETE
-        responses = [(r.py_request_id, LlmResponse(r.py_request_id, error_msg)) for r in failed]
+        responses = [
+            (r.py_request_id, LlmResponse(r.py_request_id, error_msg, client_id=r.py_client_id))
+            for r in failed
+        ]
         if self.enable_attention_dp and self.is_late:
             self._pending_transfer_responses += responses
         else:
@@ -155,7 +171,8 @@ class PyExecutor:
 
     def _respond(self, pairs):
         """Responses are a dict at 04ff217b, and a list of pairs at fef56e83."""
-        self._enqueue_responses(dict(pairs) if self.model_engine.era == "1.0" else pairs)
+        is_early = self.model_engine.era.startswith("1.0")
+        self._enqueue_responses(dict(pairs) if is_early else pairs)
 
     def _enqueue_responses(self, responses):
         """fef56e83: only the first stage answers, and all of its ranks must come here together."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from tensorrt_llm.llmapi.llm_args import MIXED_FLAGS
+
 
 def generation_rows(request):
     return request.sampling_config.beam_width * (1 + len(request.py_draft_tokens))
@@ -39,16 +41,16 @@ class SampleState:
 
 class TorchSampler:
     def __init__(self, era, enable_mixed_sampler):
-        self.era = era
-        if era == "1.0":
-            self.enable_mixed_sampler = enable_mixed_sampler
+        self.era, self._is_mixed = era, enable_mixed_sampler
+        if era in MIXED_FLAGS:
+            setattr(self, MIXED_FLAGS[era], enable_mixed_sampler)
 
     def is_generation_model(self):
         return True
 
     def sample_async(self, batch, outputs):
         logits = outputs.get("verified_logits", outputs["logits"])
-        whole_chunks = self.era != "1.0" and not outputs.get("context_logits_handled")
+        whole_chunks = self.era not in MIXED_FLAGS and not outputs.get("context_logits_handled")
         state, row = SampleState([], SampleStateTensors({})), 0
         for request in batch.context_requests:
             if whole_chunks and request.py_return_context_logits:
@@ -72,9 +74,9 @@ class TorchSampler:
 
     def _draw(self, logits, request, ahead):
         params = request.params
-        if self.era == "1.0":
+        if self.era in MIXED_FLAGS:
             # e0521718, `_process_requests`: without the flag, no request's strategy is looked at.
-            if not self.enable_mixed_sampler:
+            if not self._is_mixed:
                 return int(logits.argmax())
             # e0521718, `request_strategy`: top-p if it is set, else top-k, and no temperature.
             top_k = params.top_k if params.top_p is None else None

@@ -1,12 +1,14 @@
-"""The ranks of one engine, in this process or in an MPI worker (executor/proxy.py at 003d6588)."""
+"""All ranks of one engine, in this process or in an MPI worker (proxy.py at 003d6588)."""
 
 import pickle
+from itertools import count
 
 from tensorrt_llm import models
 from tensorrt_llm._torch.distributed import Distributed, Hang
+from tensorrt_llm.executor.base_worker import BaseWorker, GenerationResult
 
 
-class Ranks:
+class GenerationExecutorWorker(BaseWorker):
     def __init__(self, model, args, era, padding, scheduling):
         # As in the engine, a program that only talks to workers need not import the executor.
         from tensorrt_llm._torch.pyexecutor.model_engine import PyTorchModelEngine
@@ -14,11 +16,15 @@ class Ranks:
         from tensorrt_llm._torch.pyexecutor.sampler import TorchSampler
         from tensorrt_llm._torch.pyexecutor.scheduler import Scheduler
 
-        self.args = args
+        super().__init__(args.num_postprocess_workers)
+        self.args, self._child_ids = args, count(10**6)
+        is_mixed = any(
+            getattr(args, flag, False) for flag in ("mixed_sampler", "enable_mixed_sampler")
+        )
         self.executors = [
             PyExecutor(
                 PyTorchModelEngine(models.load(model)[0], era, args.speculative_config, padding),
-                TorchSampler(era, getattr(args, "enable_mixed_sampler", None)),
+                TorchSampler(era, is_mixed),
                 Scheduler(**scheduling),
                 dist,
                 args.disable_overlap_scheduler,
@@ -31,15 +37,21 @@ class Ranks:
         """_torch/pyexecutor/py_executor.py at 04ff217b, `_fetch_new_requests`.
 
         Other ranks get pickled copies. Under attention data parallelism a request is on one rank
-        of each stage, here by turns.
+        of each stage, here by turns. From 1.1, each further sequence of `n` is a request too.
         """
         from tensorrt_llm._torch.pyexecutor.llm_request import LlmRequest
 
+        self._results[request_id] = GenerationResult(params)
+        children = 0 if params.use_beam_search else params.best_of - 1
+        child_ids = [next(self._child_ids) for _ in range(children)]
         for executor in self.executors:
             dist = executor.dist
             if not self.args.enable_attention_dp or dist.tp_rank == request_id % dist.tp_size:
                 own = pickle.loads(pickle.dumps(params)) if dist.rank else params
-                executor.active_requests.append(LlmRequest(request_id, prompt, own))
+                request = LlmRequest(request_id, prompt, own)
+                for child_id in child_ids:
+                    request.create_child_request(child_id)
+                executor.active_requests += [request, *request.child_requests]
 
     def await_responses(self):
         """One iteration on every rank."""
@@ -50,7 +62,7 @@ class Ranks:
             self._check_agreement(executor)
         first = self.executors[0]
         responses, first.responses = first.responses, []
-        return responses
+        return self.send(responses)
 
     def _check_agreement(self, executor):
         """Ranks that share a forward pass or a collective wait for each other in it."""
@@ -63,8 +75,8 @@ class Ranks:
             raise Hang(f"rank {dist.rank} entered a collective alone")
 
 
-class Proxy:
-    """`Ranks` in one worker."""
+class RemoteWorker:
+    """The same, in another process."""
 
     def __init__(self, session, *arguments):
         self.session = session
@@ -81,7 +93,7 @@ _in_worker = []
 
 
 def _start(*arguments):
-    _in_worker.append(Ranks(*arguments))
+    _in_worker.append(GenerationExecutorWorker(*arguments))
 
 
 def _call(method, *arguments):
