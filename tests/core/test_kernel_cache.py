@@ -22,7 +22,7 @@ def twice(number):
 def load(tmp_path, monkeypatch):
     (tmp_path / "a_kernel.py").write_text(SOURCE)
     monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(jit, "_cache_errors", [])
+    jit._warn_once.cache_clear()
 
     def load():
         spec = importlib.util.spec_from_file_location("a_kernel", tmp_path / "a_kernel.py")
@@ -34,13 +34,28 @@ def load(tmp_path, monkeypatch):
     return load
 
 
+def test_a_sound_cache_is_used(load, caplog):
+    assert [load(), load()] == [False, True]
+    assert not caplog.text
+
+
+def test_a_read_only_install(load, monkeypatch, tmp_path, caplog):
+    """Files stand where numba would make its folders, since permissions do not bind root."""
+    for name in ("cache", "__pycache__", "home"):
+        (tmp_path / name).touch()
+    for variable in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    assert [load(), load()] == [False, False]
+    assert caplog.text.count("NUMBA_CACHE_DIR") == 1
+
+
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-@pytest.mark.parametrize("content", [b"", b"\x80\x05garbage"])
-def test_a_damaged_file_is_compiled_again_once(load, tmp_path, suffix, content):
+def test_a_damaged_file(load, tmp_path, caplog, suffix):
     load()
     (file,) = tmp_path.glob(f"cache/**/*.{suffix}")
-    file.write_bytes(content)
-    assert [load(), load()] == [False, True]
+    file.write_bytes(b"\x80\x05garbage")
+    assert not load()
+    assert "NUMBA_CACHE_DIR" in caplog.text
 
 
 def test_a_full_disk(load, monkeypatch, caplog):
@@ -49,4 +64,4 @@ def test_a_full_disk(load, monkeypatch, caplog):
 
     monkeypatch.setattr(caching.IndexDataCacheFile, "_open_for_write", no_space)
     assert [load(), load()] == [False, False]
-    assert caplog.text.count("No space left") == 1
+    assert caplog.text.count("OSError") == 1

@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
 from samplerkit.arrays import Ids
@@ -33,8 +32,6 @@ IDS64 = types.Array(types.int64, 1, "C", readonly=True)
 
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-# After one, no kernel tries the cache: each failed write would cost a second compilation.
-_cache_errors: list[Exception] = []
 
 
 def kernel(*signatures: tuple[Any, ...], exact: bool = False) -> Callable[[Function], Function]:
@@ -42,29 +39,22 @@ def kernel(*signatures: tuple[Any, ...], exact: bool = False) -> Callable[[Funct
     options = _OPTIONS | ({"fastmath": False} if exact else {})
 
     def compile_now(function: Function) -> Function:
-        for may_be_damaged in (True, False):
-            if _cache_errors:
-                break
-            try:
-                return cast(Function, numba.njit([*signatures], cache=True, **options)(function))
-            except NumbaError:
-                raise
-            except Exception as error:
-                if not (may_be_damaged and _empty_the_cache(function, error)):
-                    logger.warning("samplerkit compiles without numba's cache: %r", error)
-                    _cache_errors.append(error)
-        return cast(Function, numba.njit([*signatures], **options)(function))
+        try:
+            return cast(Function, numba.njit([*signatures], cache=True, **options)(function))
+        except Exception as error:  # The cache is read-only, full or damaged.
+            _warn_once(type(error).__name__)
+            return cast(Function, numba.njit([*signatures], **options)(function))
 
     return compile_now
 
 
-def _empty_the_cache(function: Callable[..., Any], error: Exception) -> bool:
-    """Mends a damaged file. It cannot help with a full disk or a folder that is read-only."""
-    if not isinstance(error, OSError):
-        with suppress(Exception):
-            numba.njit(cache=True)(function).recompile()
-            return True
-    return False
+@cache
+def _warn_once(error: str) -> None:
+    logger.warning(
+        "samplerkit cannot use numba's cache (%s), so it compiles its kernels at each start. "
+        "Set NUMBA_CACHE_DIR to an empty folder that can be written.",
+        error,
+    )
 
 
 def inline(function: Function) -> Function:
