@@ -1,8 +1,8 @@
 """What a patch is.
 
 Each of ours is the `PATCH` of one file in its engine's folder. Those files are imported while
-Python starts, so at the top they import neither the engine nor torch. Files whose names begin
-with an underscore are not, and may.
+Python starts, so at the top they import neither the engine nor torch. Subfolders, and files whose
+names begin with an underscore, are not imported then, and may.
 """
 
 from collections.abc import Callable, Iterable
@@ -53,11 +53,15 @@ class Patch:
     # Compared with the top-level module's `__version__`. Without one, `plan` alone decides.
     versions: str = ""
     upstream: str | None = None
+    # The probes of `samplerkit check` that find this fault. The command then names the patch.
+    cures: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         SpecifierSet(self.versions)
         if isinstance(self.modules, str) or not self.modules:
             raise TypeError(f"{self.name}: modules must be a tuple of module names")
+        if isinstance(self.cures, str):
+            raise TypeError(f"{self.name}: cures must be a tuple of probe names")
 
     @property
     def alternatives(self) -> list[tuple[str, ...]]:

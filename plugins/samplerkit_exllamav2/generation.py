@@ -8,8 +8,8 @@ from typing import Any
 from samplerkit import Chain, Settings
 from samplerkit.engine import Capabilities, Native, Plan, Request, Vocabulary, admit
 from samplerkit_exllamav2 import own_settings
-from samplerkit_patches.exllamav2._fields import GREEDY_BELOW
-from samplerkit_patches.exllamav2._tokens import special_ids
+from samplerkit_patches.exllamav2.shared.tokens import special_ids
+from samplerkit_patches.exllamav2.shared.translation import GREEDY_BELOW
 
 GENERATION = "_samplerkit_generation"
 # The engine's cuts are not the chain's, and its penalties count the prompt.

@@ -11,8 +11,7 @@ from samplerkit import Settings
 from samplerkit.engine.worker import warm_up
 from samplerkit_exllamav2 import sampling
 from samplerkit_exllamav2.generation import GENERATION, with_chain
-from samplerkit_patches import Wrap
-from samplerkit_patches.structure import expect_parameters
+from samplerkit_patches import Wrap, expect_parameters
 
 ATTACHED = "_samplerkit_settings"
 OWN_SETTINGS = "_samplerkit_own_settings"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from samplerkit import Settings, SettingsError
-from samplerkit_patches.exllamav2 import _fields
+from samplerkit_patches.exllamav2.shared import translation
 
 # The fields that switch the engine's steps on, at the values that leave them off.
 OFF = {
@@ -16,7 +16,7 @@ OFF = {
     "min_temp": 0.0,
     "max_temp": 0.0,
     "smoothing_factor": 0.0,
-    **dict.fromkeys(_fields.CUTS, 0),
+    **dict.fromkeys(translation.CUTS, 0),
     "mirostat": False,
     "xtc_probability": 0.0,
 }
@@ -37,14 +37,14 @@ def _samplers(own: Any) -> dict[str, Any]:
     defaults = type(own)()
     if all(getattr(own, name) == getattr(defaults, name) for name in OFF):
         return {}
-    fields = _penalties(own) | _fields.temperature(own.temperature)
-    fields |= _fields.dynamic_temperature(own)
+    fields = _penalties(own) | translation.temperature(own.temperature)
+    fields |= translation.dynamic_temperature(own)
     fields |= {"temperature_last": own.temperature_last}
-    fields |= _fields.smoothing(own.smoothing_factor)
-    for name in _fields.CUTS:
-        fields |= _fields.cut(name, getattr(own, name))
+    fields |= translation.smoothing(own.smoothing_factor)
+    for name in translation.CUTS:
+        fields |= translation.cut(name, getattr(own, name))
     if own.dry_multiplier > 0:
-        fields |= _fields.dry(own)
+        fields |= translation.dry(own)
     if own.mirostat:
         fields |= {"mirostat_mode": 2, "mirostat_tau": own.mirostat_tau}
         fields |= {"mirostat_eta": own.mirostat_eta}
@@ -52,7 +52,7 @@ def _samplers(own: Any) -> dict[str, Any]:
         if own.xtc_ignore_tokens is not None:
             raise SettingsError("xtc_ignore_tokens cannot be used with attached settings")
         fields |= {"xtc_probability": min(own.xtc_probability, 1)}
-        fields |= _fields.xtc_threshold(own.xtc_threshold)
+        fields |= translation.xtc_threshold(own.xtc_threshold)
     return fields
 
 

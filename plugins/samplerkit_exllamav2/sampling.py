@@ -14,9 +14,8 @@ from exllamav2.generator import sampler
 from samplerkit import apply
 from samplerkit.engine import draw_seed
 from samplerkit_exllamav2.generation import GENERATION
-from samplerkit_patches import Wrap
-from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept
-from samplerkit_patches.structure import expect_parameters
+from samplerkit_patches import Wrap, expect_parameters
+from samplerkit_patches.exllamav2.shared.draw import Draw, Sample, intercept
 
 # The engine blocks a token by giving it -1e30, which steps would take for a live logit.
 BLOCKED_BELOW = -1e29

@@ -38,6 +38,7 @@ PATCH = Patch(
         "penalties and min-p."
     ),
     changes_output=True,
+    cures=("dry", "xtc", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty"),
     # Also where no chain can run, so that a policy stops the server and is not ignored.
     versions=">=1.0.0rc0",
     upstream="https://github.com/NVIDIA/TensorRT-LLM/issues/9442",

@@ -1,20 +1,8 @@
 """What samplerkit has to offer for a finding, among the engines and patches that are registered."""
 
-import re
-
 from samplerkit import hooks
 from samplerkit.check.report import Verdict
 
-# The words by which a patch's name or symptom shows that it concerns a probe, if not the probe's.
-TOPICS = {
-    "top_n_sigma": "n?sigma",
-    "repetition_penalty": "repetition",
-    "presence_penalty": "presence",
-    "dry_history": "history|newest token|placeholders?",
-    "dry_in_chat": "chat",
-    "neighbours": "neighbours?|other requests",
-    "prompt_logprobs": "prompt logprobs",
-}
 # The engine draws the token, with or without a plugin.
 BEYOND_PLUGINS = ("temperature", "seed", "neighbours", "prompt_logprobs")
 
@@ -30,11 +18,10 @@ def cure(owner: str, probe: str, verdict: Verdict) -> str | None:
         return f"samplerkit's {engine.name} plugin: {engine.enable}"
     if verdict is Verdict.REFUSED:
         return None
-    topic = re.compile(rf"\b({TOPICS.get(probe, probe.replace('_', '.'))})\b", re.IGNORECASE)
     patches = [
         patch.name
         for patch in hooks.patches()
-        if patch.engine == engine.name and topic.search(f"{patch.name} {patch.symptom}")
+        if patch.engine == engine.name and probe in patch.cures
     ]
     if not patches:
         return None

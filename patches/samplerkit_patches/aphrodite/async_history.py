@@ -8,6 +8,6 @@ PATCH = replace(
     async_history.PATCH,
     name="aphrodite.async-history",
     engine="aphrodite",
-    versions="",
+    versions=">=0.23",
     modules=("aphrodite.v1.worker.gpu_input_batch",),
 )

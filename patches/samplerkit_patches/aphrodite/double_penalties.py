@@ -63,7 +63,8 @@ PATCH = Patch(
     engine="aphrodite",
     symptom="Model Runner V1 applies the repetition, frequency and presence penalties twice.",
     changes_output=True,
-    versions=">=0.20",
+    cures=("repetition_penalty", "frequency_penalty", "presence_penalty"),
+    versions=">=0.23",
     modules=("aphrodite.v1.sample.sampler",),
     plan=plan,
 )

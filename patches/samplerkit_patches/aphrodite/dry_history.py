@@ -42,7 +42,8 @@ PATCH = Patch(
     engine="aphrodite",
     symptom="The engine's own DRY sees no token that was generated since the batch last changed.",
     changes_output=True,
-    versions=">=0.20,<0.24",
+    cures=("dry", "dry_history"),
+    versions=">=0.23,<0.24",
     modules=("aphrodite.v1.worker.gpu_input_batch",),
     plan=plan,
 )

@@ -16,10 +16,10 @@ import numpy as np
 from samplerkit import Chain, Settings, apply
 from samplerkit.engine.worker import warm_up
 from samplerkit_patches import Wrap
-from samplerkit_patches.exllamav2 import _fields
-from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept
+from samplerkit_patches.exllamav2.shared import translation
+from samplerkit_patches.exllamav2.shared.draw import Draw, Sample, intercept
 
-STEPS = ("smoothing", "temperature", *_fields.CUTS)
+STEPS = ("smoothing", "temperature", *translation.CUTS)
 # Up to this k, the engine's top-k is one cheap pass. Above, it is a quicksort, slow with many ties.
 CHEAP_TOP_K = 500
 
@@ -40,7 +40,7 @@ def take_over(sampler: ModuleType, step: str, when: Callable[[Draw], object]) ->
 
 
 def is_greedy(draw: Draw) -> bool:
-    return draw.top_k == 1 or draw.temperature < _fields.GREEDY_BELOW
+    return draw.top_k == 1 or draw.temperature < translation.GREEDY_BELOW
 
 
 def rows(draw: Draw) -> Iterator[Draw]:
@@ -57,10 +57,13 @@ def rows(draw: Draw) -> Iterator[Draw]:
 
 def run_through(step: str, draw: Draw) -> Draw:
     """The draw with the steps up to and including `step` done, and switched off."""
-    cuts = [name for name in STEPS[: STEPS.index(step) + 1] if name in _fields.CUTS]
-    fields = _fields.temperature(draw.temperature) | _fields.smoothing(draw.smoothing_factor)
+    cuts = [name for name in STEPS[: STEPS.index(step) + 1] if name in translation.CUTS]
+    fields = translation.temperature(draw.temperature)
+    fields |= translation.smoothing(
+        draw.smoothing_factor
+    )
     for name in cuts:
-        fields |= _fields.cut(name, getattr(draw, name))
+        fields |= translation.cut(name, getattr(draw, name))
     off: dict[str, Any] = {"temperature": 1.0, "smoothing_factor": 0.0, **dict.fromkeys(cuts, 0)}
     return run(chain_of(order=STEPS, **fields), draw)._replace(**off)
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from samplerkit import Chain, Settings, apply
 from samplerkit.engine.worker import warm_up
 from samplerkit_patches.changes import Wrapper
-from samplerkit_patches.exllamav2 import _fields
-from samplerkit_patches.exllamav2._tokens import special_ids
+from samplerkit_patches.exllamav2.shared import translation
+from samplerkit_patches.exllamav2.shared.tokens import special_ids
 
 
 def wrapper_for(sampler: Any) -> Wrapper:
@@ -25,7 +25,7 @@ def wrapper_for(sampler: Any) -> Wrapper:
     def apply_dry(settings: Any, tokenizer: Any, sequence_ids: Tensor, logits: Tensor) -> None:
         given = settings.dry_sequence_breakers
         breakers = None if given is None else frozenset(given)
-        chain = chain_of(tokenizer, breakers, **_fields.dry(settings))
+        chain = chain_of(tokenizer, breakers, **translation.dry(settings))
         # With CFG there are two histories for one row, and DRY uses the first, the conditional one.
         rows = logits.shape[0]
         histories = sequence_ids.cpu().numpy()[:rows]

@@ -9,8 +9,9 @@ from torch import Tensor
 from samplerkit import Chain, Settings
 from samplerkit.engine.worker import warm_up
 from samplerkit_patches import Wrap
-from samplerkit_patches.exllamav2 import _ahead, _fields
-from samplerkit_patches.exllamav2._draw import Draw, Sample, intercept
+from samplerkit_patches.exllamav2 import _ahead
+from samplerkit_patches.exllamav2.shared import translation
+from samplerkit_patches.exllamav2.shared.draw import Draw, Sample, intercept
 
 
 def take_over_xtc(sampler: ModuleType) -> Wrap:
@@ -33,7 +34,10 @@ def _with_xtc_done(draw: Draw) -> Draw:
     draw = _ahead.run_through(_ahead.STEPS[-1], draw)
     # Mirostat needs the drawn token, so it and the temperatures after it stay with the engine.
     if not draw.mirostat:
-        late = _fields.temperature(draw.post_temperature) | _fields.dynamic_temperature(draw)
+        late = translation.temperature(draw.post_temperature)
+        late |= translation.dynamic_temperature(
+            draw
+        )
         draw = _ahead.run(_ahead.chain_of(**late), draw)
         draw = draw._replace(post_temperature=1.0, min_temp=0.0, max_temp=0.0)
     return _ahead.narrowed(_ahead.run(_certain_xtc(draw.xtc_threshold, draw.xtc_mask), draw))
@@ -42,5 +46,5 @@ def _with_xtc_done(draw: Draw) -> Draw:
 @lru_cache(maxsize=32)
 def _certain_xtc(threshold: float, removable: Tensor) -> Chain:
     """XTC with probability 1. The engine reuses its mask tensor, so that can be a cache key."""
-    settings = Settings(xtc_probability=1, **_fields.xtc_threshold(threshold))
+    settings = Settings(xtc_probability=1, **translation.xtc_threshold(threshold))
     return Chain(settings, end_ids=(~removable).nonzero()[:, 0].tolist())

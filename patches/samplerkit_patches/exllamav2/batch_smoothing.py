@@ -23,6 +23,7 @@ PATCH = Patch(
     engine="exllamav2",
     symptom="In a batch, smoothing_factor compounds from row to row.",
     changes_output=True,
+    cures=("smoothing",),
     versions=">=0.2.4",
     modules=(SAMPLER,),
     plan=plan,

@@ -26,6 +26,7 @@ PATCH = Patch(
         "but the first, miscounts, and raises for some values of dry_range."
     ),
     changes_output=True,
+    cures=("dry",),
     versions=">=0.2.4",
     modules=(SAMPLER,),
     plan=plan,

@@ -7,7 +7,7 @@ from samplerkit_patches.exllamav2 import ISSUES, SAMPLER
 
 
 def plan(sampler: ModuleType) -> list[Wrap]:
-    from samplerkit_patches.exllamav2._draw import intercept
+    from samplerkit_patches.exllamav2.shared.draw import intercept
 
     return [intercept(sampler, lambda draw, sample: sample(draw.aligned()), order=0)]
 

@@ -17,6 +17,7 @@ PATCH = Patch(
     engine="exllamav2",
     symptom="min_p and top_a admit one token too many, even one that top_k had cut.",
     changes_output=True,
+    cures=("min_p", "top_a"),
     versions=">=0.2.4",
     modules=(SAMPLER,),
     plan=plan,

@@ -17,6 +17,7 @@ PATCH = Patch(
     engine="exllamav2",
     symptom="top_p drops the token that crosses p, and keeps less likely ones in its place.",
     changes_output=True,
+    cures=("top_p",),
     versions=">=0.2.4",
     modules=(SAMPLER,),
     plan=plan,

@@ -17,6 +17,7 @@ PATCH = Patch(
     engine="exllamav2",
     symptom="Typical sampling keeps one token too few.",
     changes_output=True,
+    cures=("typical",),
     versions=">=0.2.4",
     modules=(SAMPLER,),
     plan=plan,

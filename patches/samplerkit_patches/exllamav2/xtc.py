@@ -17,6 +17,7 @@ PATCH = Patch(
     engine="exllamav2",
     symptom="XTC barely acts, or removes the wrong tokens, unless top_k or top_p sorted them.",
     changes_output=True,
+    cures=("xtc",),
     versions=">=0.2.4",
     modules=(SAMPLER,),
     plan=plan,

@@ -41,6 +41,7 @@ PATCH = Patch(
     engine="nanovllm",
     symptom="In a batch with top_p, one request's top_k makes those without it greedy.",
     changes_output=True,
+    cures=("neighbours",),
     modules=(RUNNER, "nanovllm.layers.sampler"),
     plan=plan,
 )

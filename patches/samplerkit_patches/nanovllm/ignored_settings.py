@@ -46,6 +46,7 @@ PATCH = Patch(
     engine="nanovllm",
     symptom="repetition_penalty and top_p do nothing unless another request in the batch has 1.",
     changes_output=True,
+    cures=("repetition_penalty", "top_p"),
     modules=(RUNNER,),
     plan=plan,
 )

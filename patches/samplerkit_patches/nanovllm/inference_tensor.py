@@ -35,6 +35,7 @@ PATCH = Patch(
     engine="nanovllm",
     symptom='A repetition penalty raises "Inplace update to inference tensor", under CFG too.',
     changes_output=False,
+    cures=("repetition_penalty",),
     modules=(RUNNER,),
     plan=plan,
 )

@@ -9,6 +9,7 @@ PATCH = Patch(
         "sampled from each other's rows, and processors and grammars act on the wrong ones."
     ),
     changes_output=True,
+    cures=("prompt_logprobs",),
     versions=executor.VERSIONS,
     upstream="https://github.com/NVIDIA/TensorRT-LLM/issues/22044",
     modules=(executor.MODULE, executor.WORKER_MODULES),

@@ -10,6 +10,7 @@ PATCH = Patch(
         "beside draft tokens or beams."
     ),
     changes_output=True,
+    cures=("dry_history",),
     versions=executor.VERSIONS,
     upstream="https://github.com/NVIDIA/TensorRT-LLM/pull/16785",
     modules=(executor.MODULE, executor.WORKER_MODULES),

@@ -88,6 +88,7 @@ PATCH = Patch(
         "-1 for every generated token."
     ),
     changes_output=True,
+    cures=("dry_history",),
     versions="<0.34",
     upstream="https://github.com/vllm-project/vllm/issues/52461",
     modules=("vllm.v1.worker.gpu_input_batch",),
