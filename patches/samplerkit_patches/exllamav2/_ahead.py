@@ -59,9 +59,7 @@ def run_through(step: str, draw: Draw) -> Draw:
     """The draw with the steps up to and including `step` done, and switched off."""
     cuts = [name for name in STEPS[: STEPS.index(step) + 1] if name in translation.CUTS]
     fields = translation.temperature(draw.temperature)
-    fields |= translation.smoothing(
-        draw.smoothing_factor
-    )
+    fields |= translation.smoothing(draw.smoothing_factor)
     for name in cuts:
         fields |= translation.cut(name, getattr(draw, name))
     off: dict[str, Any] = {"temperature": 1.0, "smoothing_factor": 0.0, **dict.fromkeys(cuts, 0)}

@@ -35,9 +35,7 @@ def _with_xtc_done(draw: Draw) -> Draw:
     # Mirostat needs the drawn token, so it and the temperatures after it stay with the engine.
     if not draw.mirostat:
         late = translation.temperature(draw.post_temperature)
-        late |= translation.dynamic_temperature(
-            draw
-        )
+        late |= translation.dynamic_temperature(draw)
         draw = _ahead.run(_ahead.chain_of(**late), draw)
         draw = draw._replace(post_temperature=1.0, min_temp=0.0, max_temp=0.0)
     return _ahead.narrowed(_ahead.run(_certain_xtc(draw.xtc_threshold, draw.xtc_mask), draw))
