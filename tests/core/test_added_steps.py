@@ -225,6 +225,82 @@ def test_check_step_names_the_broken_rule(step, rule):
         check_step(step)
 
 
+def with_width(function):
+    """A step with a switch and a number, which its example leaves at the default."""
+    return step_of(function, tuning={"width": Setting(2.0, minimum=0)})
+
+
+def faults_of(step):
+    with pytest.raises(AssertionError) as raised:
+        check_step(step)
+    return {line.partition(":")[0] for line in str(raised.value).splitlines()[1:]}
+
+
+def assign(rows, index, value):
+    logits = rows.logits.clone()
+    logits[index] = value
+    return logits
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rows: rows.logits - rows.best.new_ones(()).item(),
+        lambda rows: rows.gaps if rows.live.any() else rows.logits,
+        lambda rows: rows.gaps + 0 * len(rows.logits[rows.live]),
+        lambda rows: rows.gaps + 0 * len(rows.live.nonzero()),
+        lambda rows: rows.gaps + 0 * len(rows.positions.tolist()),
+        lambda rows: rows.gaps + 0 * len(rows.positions.unique()),
+        lambda rows: rows.gaps.cpu(),
+        lambda rows: rows.logits + torch.ones(rows.logits.shape),
+        lambda rows: rows.logits + torch.ones(rows.logits.shape).to(rows.logits.device),
+        lambda rows: rows.logits + torch.tensor([1.0], device=rows.logits.device),
+        lambda rows: rows.logits + rows.logits.new_tensor([1.0]),
+        lambda rows: rows.logits - rows.best[:, [0]],
+        lambda rows: assign(rows, rows.live, rows.best.new_zeros(1)),
+    ],
+)
+def test_check_step_finds_a_wait_for_the_device(function):
+    assert faults_of(step_of(function)) == {"No waiting"}
+
+
+@pytest.mark.parametrize("pick", [lambda it: it[:1], lambda it: it[-1:], torch.amax, torch.mean])
+def test_check_step_finds_a_setting_that_is_taken_from_other_rows(pick):
+    step = with_width(lambda rows: rows.keep_from(rows.best - pick(rows.setting("width"))))
+    assert faults_of(step) == {"Rows"}
+
+
+def test_check_step_finds_both_at_once():
+    step = with_width(lambda rows: rows.keep_from(rows.best - rows.setting("width")[0].item()))
+    assert faults_of(step) == {"Rows", "No waiting"}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rows: rows.logits.masked_fill(rows.gaps < -2, MASKED),
+        lambda rows: rows.ban(rows.p < 0.001),
+        lambda rows: rows.ban(rows.logits == rows.logits.amin(1, keepdim=True)),
+    ],
+)
+def test_check_step_finds_a_cut_that_ignores_min_keep(function):
+    assert faults_of(step_of(function)) == {"Never silently inert"}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rows: rows.keep_from(rows.best - rows.setting("width")),
+        lambda rows: rows.ban(rows.tokens < 5),
+        lambda rows: assign(rows, rows.live, 0.0),
+        lambda rows: rows.logits - torch.tensor(2.0).item() * rows.best[:, :1],
+        lambda rows: rows.logits.to(torch.float64).to(rows.logits) + torch.tensor(1.0),
+    ],
+)
+def test_check_step_passes_their_sound_likes(function):
+    check_step(with_width(function))
+
+
 def python(folder, code):
     environment = os.environ | {"PYTHONPATH": str(folder)}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)

@@ -1,6 +1,7 @@
 """The six rules, for the author of a step."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from string import ascii_lowercase
@@ -9,13 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samplerkit.backends.plain.rows import Rows
 from samplerkit.engine import Capabilities, admit
+from samplerkit.errors import SettingsError, SettingsWarning
 from samplerkit.runtime.apply import apply
 from samplerkit.runtime.batched.chains import make_batch
 from samplerkit.runtime.chain import Chain
 from samplerkit.settings import Settings
 from samplerkit.steps import Step
 from samplerkit.steps.registry import registered
+from samplerkit.testing import waiting
+from samplerkit.testing.variants import variants
 from samplerkit.text.vocabulary import Vocabulary
 
 _ROWS, _VOCAB_SIZE = 8, 50
@@ -29,22 +34,26 @@ def check_step(step: Step, settings: Mapping[str, Any] | None = None) -> None:
     """
     with nullcontext() if step.is_builtin else registered(step):
         trial = _Trial(step, dict(step.example if settings is None else settings))
-        rules: dict[str, Callable[[], Iterator[str]]] = {
-            "Logits": trial.logits_stay_valid,
-            "Ids": trial.foreign_ids_are_alike,
-            "History": trial.nothing_is_stale,
-            "Rows": trial.rows_are_independent,
-            "Never silently inert": trial.it_acts,
-            "Free when unused": trial.it_is_off_by_default,
-        }
-        faults = [f"{rule}: {fault}" for rule, check in rules.items() for fault in _faults(check)]
+        rules: list[tuple[str, Callable[[], Iterator[str]]]] = [
+            ("Logits", trial.logits_stay_valid),
+            ("Ids", trial.foreign_ids_are_alike),
+            ("History", trial.nothing_is_stale),
+            ("Rows", trial.rows_are_independent),
+            ("Rows", trial.rows_have_their_own_settings),
+            ("Never silently inert", trial.it_acts),
+            ("Never silently inert", trial.a_cut_leaves_min_keep),
+            ("Free when unused", trial.it_is_off_by_default),
+            ("No waiting", trial.it_never_waits),
+        ]
+        faults = [f"{rule}: {fault}" for rule, check in rules for fault in _faults(check)]
     if faults:
-        raise AssertionError("\n".join([f"The step {step.name} breaks these rules.", *faults]))
+        lines = [f"The step {step.name} breaks these rules.", *dict.fromkeys(faults)]
+        raise AssertionError("\n".join(lines))
 
 
 def _faults(check: Callable[[], Iterator[str]]) -> list[str]:
     try:
-        return list(dict.fromkeys(check()))
+        return list(check())
     except Exception as error:
         return [f"it raised {type(error).__name__}: {error}"]
 
@@ -57,17 +66,21 @@ class _Trial:
         # Loops of few tokens and of several lengths, so that a history step finds repeats.
         self.histories = [[1, 2, 3, 4][: 2 + row % 3] * (3 + row) for row in range(_ROWS)]
 
-    def chains(self) -> list[Chain]:
-        return [Chain(self.settings | {"seed": row}, _LETTERS, 2) for row in range(_ROWS)]
+    def chains(self, **changes: Any) -> list[Chain]:
+        settings = self.settings | changes
+        return [Chain(settings | {"seed": row}, _LETTERS, 2) for row in range(_ROWS)]
 
     def run(
         self, logits: Tensor, histories: list[list[int]], chains: list[Chain] | None = None
     ) -> Tensor:
         """The step's own result, without the guards that an engine puts round it."""
         chains = self.chains() if chains is None else chains
+        return self.step.apply(self.rows(logits, histories, chains))
+
+    def rows(self, logits: Tensor, histories: list[list[int]], chains: list[Chain]) -> Rows:
         batch = make_batch(logits.clone(), histories, chains, fuse=False)
         stage, rows = batch.table.stage_of(self.step, 0), range(len(logits))
-        return self.step.apply(batch.rows(self.step, stage, torch.tensor(rows), rows))
+        return batch.rows(self.step, stage, torch.tensor(rows, device=logits.device), rows)
 
     def logits_stay_valid(self) -> Iterator[str]:
         masked = torch.arange(_VOCAB_SIZE) % 3 > 0
@@ -118,6 +131,55 @@ class _Trial:
             alone = self.run(self.logits[row : row + 1], self.histories[row : row + 1], [chain])
             if not _same(alone[0], together[row]):
                 yield "a row gets another result alone than in a batch"
+
+    def rows_have_their_own_settings(self) -> Iterator[str]:
+        usual = self.run(self.logits, self.histories)
+        for name, value in self.valid_variants():
+            changed = self.run(self.logits, self.histories, self.chains(**{name: value}))
+            # Each of the two values gets a turn in the first row, and in the last.
+            for parity in (0, 1):
+                is_changed = [row % 2 == parity for row in range(_ROWS)]
+                pairs = zip(self.chains(), self.chains(**{name: value}), is_changed, strict=True)
+                mixed = [other if takes_other else own for own, other, takes_other in pairs]
+                expected = changed.where(torch.tensor(is_changed).unsqueeze(1), usual)
+                if not _same(self.run(self.logits, self.histories, mixed), expected):
+                    yield f"a row's result depends on its neighbours' {name}"
+
+    def valid_variants(self) -> Iterator[tuple[str, Any]]:
+        """Those that are accepted, and with which the same steps run."""
+        steps = self.chains()[0].steps
+        for name, value in variants(self.step, self.settings):
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("error", SettingsWarning)
+                    chain = Chain(self.settings | {name: value}, _LETTERS, 2)
+            except (SettingsError, SettingsWarning):
+                continue
+            if chain.steps == steps:
+                yield name, value
+
+    def a_cut_leaves_min_keep(self) -> Iterator[str]:
+        cases = [self.logits, -self.logits, self.logits / 4, self.logits * 4]
+        masks = [self.run(logits, self.histories).isinf() for logits in cases]
+        # A ban is no cut: it masks the same tokens whatever their logits are.
+        if all(mask.equal(masks[0]) for mask in masks):
+            return
+        for min_keep in (2, 10, _VOCAB_SIZE):
+            for logits in cases:
+                result = self.run(logits, self.histories, self.chains(min_keep=min_keep))
+                if (result.isfinite().sum(1) < min_keep).any():
+                    yield "it leaves fewer tokens than min_keep"
+
+    def it_never_waits(self) -> Iterator[str]:
+        self.run(self.logits, self.histories)  # An error that is not about the device shows here.
+        for changes in [{}, *({name: value} for name, value in self.valid_variants())]:
+            rows = self.rows(self.logits.to(waiting.DEVICE), self.histories, self.chains(**changes))
+            try:
+                with waiting.NoWaiting():
+                    self.step.apply(rows)
+            except Exception as error:
+                reason = str(error).partition("\n")[0]
+                yield f"on a GPU it would wait for a value, or use the host's memory: {reason}"
 
     def it_acts(self) -> Iterator[str]:
         if admit(Settings.parse(self.settings), {}, Capabilities(tokenizer=_LETTERS)).chain is None:
