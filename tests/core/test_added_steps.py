@@ -273,6 +273,8 @@ def test_check_step_finds_a_setting_that_is_taken_from_other_rows(pick):
 def test_check_step_finds_both_at_once():
     step = with_width(lambda rows: rows.keep_from(rows.best - rows.setting("width")[0].item()))
     assert faults_of(step) == {"Rows", "No waiting"}
+    with pytest.raises(AssertionError, match=r"test_added_steps.py, line \d+: .*\[0\]\.item\(\)"):
+        check_step(step)
 
 
 @pytest.mark.parametrize(

@@ -178,8 +178,7 @@ class _Trial:
                 with waiting.NoWaiting():
                     self.step.apply(rows)
             except Exception as error:
-                reason = str(error).partition("\n")[0]
-                yield f"on a GPU it would wait for a value, or use the host's memory: {reason}"
+                yield f"on a GPU this would wait, or mix devices: {waiting.line_of(error)}"
 
     def it_acts(self) -> Iterator[str]:
         if admit(Settings.parse(self.settings), {}, Capabilities(tokenizer=_LETTERS)).chain is None:

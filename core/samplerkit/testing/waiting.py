@@ -5,6 +5,8 @@ raises there by itself: `item`, `bool`, `tolist`, `nonzero`, reading through a b
 `NoWaiting` adds the operations that pass on that device and wait on a GPU.
 """
 
+import os
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +40,14 @@ class NoWaiting(TorchFunctionMode):
             if writes_tensor and any(_is_mask(index) for index in indices):
                 raise RuntimeError("a write through a boolean index counts its places on the host")
         return result
+
+
+def line_of(error: Exception) -> str:
+    """The innermost line outside torch and this file. Torch's messages speak of the meta device."""
+    libraries = (os.path.dirname(torch.__file__) + os.sep, __file__)
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [frame for frame in frames if not frame.filename.startswith(libraries)][-1]
+    return f"{os.path.basename(frame.filename)}, line {frame.lineno}: {frame.line}"
 
 
 def _is_on_device(value: object) -> bool:
