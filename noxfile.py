@@ -21,8 +21,10 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["quick"]
 
 PYTHON = "3.11"
+VLLM = "0.36.0"
 LLAMA_CPP = Path(".nox/llama.cpp")
 OPEN_MPI = Path(".nox/openmpi")
+VLLM_SOURCE = Path(".nox/vllm-source")
 ENVIRONMENTS = Path("tests/environments")
 # On Linux, PyPI has no CPU build of torch. It comes from PIP_FIND_LINKS or PyTorch's own index.
 LINKS = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
@@ -128,10 +130,10 @@ def release(session):
     pytest(session, "tests/release")
 
 
-def engine_session(pins, *folders, prepare=None):
-    ENGINES.append(pins)
+def engine_session(pins, *folders, prepare=None, name=None):
+    ENGINES.append(name or pins)
 
-    @nox.session(name=pins, python=PYTHON, tags=["engine"])
+    @nox.session(name=name or pins, python=PYTHON, tags=["engine"])
     def run(session):
         install(session, pins)
         if prepare:
@@ -143,11 +145,25 @@ def install_vllm_platform(session):
     session.install("-q", "--no-deps", "-e", "tests/support/vllm_cpu")
 
 
+def download_vllm_source(session):
+    """For its tests, which the wheel lacks. Nothing is built."""
+    install_vllm_platform(session)
+    tools = (VLLM_SOURCE / "tools").resolve()
+    session.install("-q", "--no-deps", f"--target={tools}", "-r", ENVIRONMENTS / "vllm-source.txt")
+    if not (VLLM_SOURCE / f"vllm-{VLLM}.tar.gz").exists():
+        # With these, vLLM's setup.py gives its metadata without looking for a GPU.
+        env = {"VLLM_TARGET_DEVICE": "empty", "VLLM_VERSION_OVERRIDE": VLLM}
+        options = ["-q", "--no-deps", "--no-binary=vllm", "--no-build-isolation"]
+        download = ["python", "-m", "pip", "download", *options, f"--dest={VLLM_SOURCE}"]
+        session.run_install(*download, f"vllm=={VLLM}", env=env | {"PYTHONPATH": str(tools)})
+
+
 def build_exllamav2_sampler(session):
     session.run_install("python", "-m", "tests.support.exllamav2_build")
 
 
-engine_session("vllm-0.36.0", "tests/vllm", prepare=install_vllm_platform)
+engine_session(f"vllm-{VLLM}", "tests/vllm", prepare=install_vllm_platform)
+engine_session(f"vllm-{VLLM}", "tests/vllm_own", prepare=download_vllm_source, name="vllm-own")
 engine_session("vllm-0.32.0", "tests/vllm_v1", prepare=install_vllm_platform)
 engine_session("vllm-0.30.0", "tests/vllm_old", prepare=install_vllm_platform)
 engine_session("aphrodite-0.23.0", "tests/aphrodite")
