@@ -76,7 +76,8 @@ def run(workspace, *arguments):
         *("unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"),
         *(sys.executable, "-m", "pytest", "-p", "record_outcomes", f"--record={record}"),
         # The topmost conftest.py needs the libraries of vLLM's whole test suite.
-        *("--confcutdir=tests/v1", "--continue-on-collection-errors", "-q", "--tb=short"),
+        *("--confcutdir=tests/v1", "--continue-on-collection-errors", "-q"),
+        "--tb=native",  # pytest's own styles parse a test's whole file again for each failure.
         *arguments,
     ]
     done = subprocess.run(
