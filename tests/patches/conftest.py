@@ -93,9 +93,10 @@ class Site:
 
     def python(self, *arguments, **variables):
         inherited = {k: v for k, v in os.environ.items() if "SAMPLERKIT_PATCHES" not in k}
+        paths = os.pathsep.join(filter(None, [str(self.folder), os.environ.get("PYTHONPATH")]))
         return subprocess.run(
             [sys.executable, *arguments],
-            env={**inherited, "PYTHONPATH": str(self.folder), **variables},
+            env={**inherited, "PYTHONPATH": paths, **variables},
             cwd=self.folder,
             capture_output=True,
             text=True,

@@ -65,8 +65,9 @@ def test_faults_go_by_the_installed_version(site, version, has_image_crash):
 @pytest.mark.parametrize(
     ("name", "version", "environment", "obstacle"),
     [
-        ("vllm", "0.35.0", {}, None),
-        ("vllm", "0.35.0", {"VLLM_PLUGINS": "lora,samplerkit"}, None),
+        # This vLLM is empty, so the plugin is let in and then finds none of its hooks.
+        ("vllm", "0.35.0", {}, "In this release"),
+        ("vllm", "0.35.0", {"VLLM_PLUGINS": "lora,samplerkit"}, "In this release"),
         ("vllm", "0.35.0", {"VLLM_PLUGINS": "lora"}, "VLLM_PLUGINS"),
         ("vllm", "0.30.0", {}, "0.31"),
         ("trtllm", "1.2.0", {}, "SAMPLERKIT_PATCHES"),
