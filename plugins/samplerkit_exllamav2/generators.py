@@ -10,7 +10,8 @@ from exllamav2 import generator as engine
 from samplerkit import Settings
 from samplerkit.engine.worker import warm_up
 from samplerkit_exllamav2 import sampling
-from samplerkit_exllamav2.generation import GENERATION, with_chain
+from samplerkit_exllamav2.generation import GENERATION, Reply, with_chain
+from samplerkit_exllamav2.rewinding import can_rewind
 from samplerkit_patches import Wrap, expect_parameters
 
 ATTACHED = "_samplerkit_settings"
@@ -56,6 +57,7 @@ def _install() -> None:
         wraps = [
             *sampling.plan(),
             Wrap(job, "prepare_for_queue", _queue_job),
+            Wrap(job, "receive_sample", _receive),
             Wrap(engine.ExLlamaV2StreamingGenerator, "begin_stream_ex", _begin),
             Wrap(engine.ExLlamaV2BaseGenerator, "generate_simple", _begin),
         ]
@@ -77,8 +79,23 @@ def _admit_job(job: Any, generator: Any, ours: Settings | None) -> None:
     if not ours:
         job.gen_settings = own
         return
-    prompt_length = len(job.sequences[0].input_ids)
-    job.gen_settings = with_chain(own, ours, generator.tokenizer, job.stop_tokens, prompt_length)
+    reply = Reply(
+        job.stop_tokens,
+        # The engine ends a job as soon as it has no room left for a whole draft.
+        job.max_new_tokens - generator.num_draft_tokens,
+        bool(job.stop_strings),
+        bool(job.filters),
+        job.sequences[0].input_ids.torch()[0].tolist(),
+        can_rewind(job, generator),
+    )
+    job.gen_settings = with_chain(own, ours, generator.tokenizer, reply)
+
+
+def _receive(wrapped: Any, job: Any, args: Any, kwargs: Any) -> Any:
+    generation = getattr(job.gen_settings, GENERATION, None)
+    if generation is None or generation.rewinding is None or not generation.chains:
+        return wrapped(*args, **kwargs)
+    return generation.rewinding.receive(job, generation.chains[0], wrapped, *args)
 
 
 def _begin(wrapped: Any, generator: Any, args: Any, kwargs: Any) -> Any:
@@ -91,8 +108,13 @@ def _begin(wrapped: Any, generator: Any, args: Any, kwargs: Any) -> Any:
     if stops is None:
         stop = call.arguments.get("stop_token", -1)
         stops = [generator.tokenizer.eos_token_id if stop == -1 else stop]
-    stop_ids = [token for token in stops if token is not None]
+    reply = Reply(
+        [token for token in stops if token is not None],
+        call.arguments.get("num_tokens"),
+        bool(getattr(generator, "stop_strings", None)),
+        bool(call.arguments.get("filters")),
+    )
     own = call.arguments["gen_settings"]
-    latest = call.arguments["gen_settings"] = with_chain(own, ours, generator.tokenizer, stop_ids)
+    latest = call.arguments["gen_settings"] = with_chain(own, ours, generator.tokenizer, reply)
     setattr(generator, GENERATION, getattr(latest, GENERATION))
     return wrapped(*call.args, **call.kwargs)

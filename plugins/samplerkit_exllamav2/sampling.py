@@ -62,5 +62,8 @@ def _draw(draw: Draw, sample: Sample) -> list[float]:
     draw = draw.with_logits(apply(logits, histories, generation.chains, inplace=True))
     if (seed := generation.plan.settings.seed) is not None:
         # A retry after a banned string needs a new number: the old one would pick the next id.
-        draw = draw._replace(random=draw_seed(seed, position, len(blocked or ())) / 2**63)
+        retry = generation.chains[0].retry
+        retries = len(retry) - 1 if retry is not None and retry[0] == position else 0
+        retries += len(blocked or ())
+        draw = draw._replace(random=draw_seed(seed, position, retries) / 2**63)
     return sample(draw.aligned())

@@ -135,7 +135,9 @@ def test_a_banned_string_rewinds_and_leaves_no_trace(tokenizer):
 def test_our_banned_strings_see_a_character_that_is_split_over_tokens():
     prompt = encode(" 鷹鷲" * 4)
     (plain,) = run(attach(make_job(prompt, 3), {"temperature": 0}))
-    (banned,) = run(attach(make_job(prompt, 3), {"temperature": 0, "banned_strings": ["鷹"]}))
+    # With a list of the job's own, ours masks.
+    job = make_job(prompt, 3, banned_strings=["never"])
+    (banned,) = run(attach(job, {"temperature": 0, "banned_strings": ["鷹"]}))
     assert plain == encode(" 鷹")
     assert banned[:2] == plain[:2]
     assert banned[2] != plain[2]

@@ -106,3 +106,11 @@ def test_the_loop_guard_ends_a_loop_and_says_so(monkeypatch, tokenizer):
     (guarded,), (stock,) = generate([PROMPT], params), generate([PROMPT], own)
     assert (guarded, stock) == ([7] * 32 + [end], [7] * 40)
     assert (looped(params, PROMPT, guarded), looped(params, PROMPT, [7] * 9)) == (True, False)
+
+
+def test_answer_tokens_closes_a_thought_in_time(tokenizer):
+    markers = {"thinking_start": "<issue_start>", "thinking_end": "<issue_closed>"}
+    settings = markers | {"answer_tokens": 3, "thinking_message": ""}
+    prompt, (end,) = (tokenizer.encode(marker) for marker in markers.values())
+    (tokens,) = generate([prompt], attach(SamplingParams(max_tokens=8), settings, tokenizer))
+    assert tokens.index(end) == 8 - 3 - 1

@@ -101,8 +101,8 @@ class Plan:
         return fields
 
     def watch_rules(self, end_ids: Iterable[int] = ()) -> WatchRules | None:
-        """For the `Watch` of an engine that `runs_guard`. None if there is nothing to watch."""
-        if not self.capabilities.runs_guard:
+        """For the engine's own `Watch`. None if that would have nothing to do."""
+        if not (self.capabilities.runs_guard or self.rewinds):
             return None
         ends = frozenset(end_ids)
         try:
@@ -139,7 +139,9 @@ class Plan:
         engine = self.capabilities
         can = Abilities(not engine.no_writing, self.rewinds, engine.defers_stops)
         settings = self.settings if builds_phrases else self.settings.model_copy(update=_NO_PHRASES)
-        return watch_rules(settings, self._tokens(end_ids), self.markers, self.has_grammar, can)
+        rules = watch_rules(settings, self._tokens(end_ids), self.markers, self.has_grammar, can)
+        # Where the chain runs the guard and the budget, the engine has only to rewind.
+        return rules if engine.runs_guard else rules and rules._replace(guard=None, budget=None)
 
     def _tokens(self, end_ids: Iterable[int]) -> Tokens:
         engine = self.capabilities

@@ -17,7 +17,7 @@ from samplerkit.errors import SettingsError, StepError
 from samplerkit.reply.markers import Markers, models_markers
 from samplerkit.reply.parts import Part
 from samplerkit.reply.rules import without_markers
-from samplerkit.reply.verdicts import LOOPED, End, Write
+from samplerkit.reply.verdicts import LOOPED, End, TakeBack, Write
 from samplerkit.runtime.fitting import leave_out, markers_of, tokens_of, vocabulary_for
 from samplerkit.runtime.forcing import ForcingWatch
 from samplerkit.runtime.history import HistoryReader
@@ -42,6 +42,8 @@ class Chain:
     retry: Ids | None = None
     # Off for an engine that asks `must_end`, and has a better way to end than an end token.
     forces_end = True
+    # Of a chain `without_masking`: the recipe for when the retries have run out.
+    _masking: Recipe
 
     def __init__(
         self,
@@ -147,7 +149,19 @@ class Chain:
 
     def without_masking(self) -> Chain:
         """For an engine that takes banned strings back: a like chain that does not mask them."""
-        return Chain.of(self.recipe.without_masking, self.seed, self.prompt_length, self.max_tokens)
+        chain = Chain.of(
+            self.recipe.without_masking, self.seed, self.prompt_length, self.max_tokens
+        )
+        chain._masking = self.recipe
+        return chain
+
+    def take_back(self, verdict: TakeBack) -> None:
+        """For a chain `without_masking`: draw again as the verdict says."""
+        if verdict.masks:
+            self.recipe, self.retry, self._in_parts = self._masking, None, {}
+            self._use(self.recipe.samplers[0])
+        else:
+            self.retry = np.array([self.prompt_length + verdict.at, *verdict.banned], np.int32)
 
     def fail(self, what: str, cause: Exception) -> None:
         self.progress.error = StepError(f"{what} failed: {type(cause).__name__}: {cause}")
