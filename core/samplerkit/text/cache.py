@@ -10,15 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
 
-import numpy as np
 from cachetools import LRUCache, cached
 
-from samplerkit.arrays import Ids
 from samplerkit.text.vocabulary import Tokens, Vocabulary
 
 MOST_BYTES = 64 << 20
 _OVERHEAD = 1024
-_MOST_HASHED = 1 << 16
 _MOST_STRINGS_HASHED = 16
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,19 +47,6 @@ def is_cached(function: Any, *arguments: Any) -> bool:
     key = _key(function.__wrapped__, *arguments)
     with _lock:
         return tables.get(key) is not None
-
-
-def shared_table(data: bytes) -> Ids:
-    """Equal bytes give one array, which a device then holds once."""
-    # Comparing a large table is far quicker than hashing it, and an engine's step is waiting.
-    key, words = data[:: len(data) // _MOST_HASHED + 1], np.frombuffer(data, np.int32)
-    with _lock:
-        table: Ids | None = tables.get(key)
-        if table is None or not np.array_equal(table, words):
-            table = words.copy()
-            with suppress(ValueError):  # Larger than the cache.
-                tables[key] = table
-    return table
 
 
 def _key(make: Any, first: Any, *rest: Any) -> tuple[Any, ...]:
