@@ -51,6 +51,13 @@ def seconds(function, *args, **kwargs):
     return time.perf_counter() - start
 
 
+def cpu_seconds(function, *args):
+    """For a call so long that other work on the machine would interrupt it."""
+    start = time.thread_time()
+    function(*args)
+    return time.thread_time() - start
+
+
 def request(count, match):
     return {"banned_strings": phrases(count), "banned_strings_match": match}
 
@@ -75,7 +82,7 @@ def step_costs(vocabulary, count, match):
 
 def request_costs(vocabulary, count, match):
     lists = [request(count, match) for _ in range(ROUNDS)]
-    first, again = ([seconds(Chain, it, vocabulary) for it in lists] for _ in range(2))
+    first, again = ([cpu_seconds(Chain, it, vocabulary) for it in lists] for _ in range(2))
     chain = Chain(lists[0], vocabulary)
     handed = [seconds(lambda: Chain.restore(chain.export())) for _ in range(ROUNDS)]
     size = chain.tables["banned_strings"].nbytes / 1e6
@@ -92,7 +99,7 @@ def request_costs(vocabulary, count, match):
 
 def matcher_costs(vocabulary, count, match):
     lists = [tuple(phrases(count)) for _ in range(ROUNDS)]
-    first = statistics.median(seconds(matcher_tables, vocabulary, it, match) for it in lists)
+    first = statistics.median(cpu_seconds(matcher_tables, vocabulary, it, match) for it in lists)
     tables = matcher_tables(vocabulary, lists[0], match)
     making = statistics.median(seconds(PhraseMatcher, *tables) for _ in range(STEPS))
     text = reference_text(vocabulary, 8 << 10).tolist()
@@ -131,7 +138,7 @@ def main():
     is_tekken, match = arguments.tokenizer == "tekken", arguments.match
     vocabulary = Vocabulary.of(mistral(TEKKEN) if is_tekken else workloads.tokenizer())
     engine = Capabilities(tokenizer=vocabulary)
-    once = seconds(Chain, {"banned_strings": ["a testament to"]}, vocabulary)
+    once = cpu_seconds(Chain, {"banned_strings": ["a testament to"]}, vocabulary)
     server = Server(None, lambda: engine, logging.getLogger())
     print(f"{workloads.hardware()}; {len(vocabulary.texts):,} tokens, indexed in {once:.1f} s")
 
