@@ -315,7 +315,7 @@ def test_long_lists_are_told_apart_by_any_phrase_and_by_the_match():
 def test_a_list_that_is_kept_for_comparison_counts_towards_the_caches_bytes():
     cache.tables.clear()
     phrases = tuple(f"{number:0250}" for number in range(1000))
-    assert not table.is_compiled(LETTERS, phrases)
+    assert not table.is_compiled(LETTERS, phrases, "start")
     assert cache.tables.currsize > 250_000
 
 

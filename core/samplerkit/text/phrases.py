@@ -59,7 +59,7 @@ def phrase_table(
     return _compile(vocabulary, phrases, match)
 
 
-def is_compiled(vocabulary: Vocabulary, phrases: tuple[str, ...], match: Match = "start") -> bool:
+def is_compiled(vocabulary: Vocabulary, phrases: tuple[str, ...], match: Match) -> bool:
     """Whether `phrase_table` would be quick."""
     return is_cached(_compile, vocabulary, phrases, match)
 
