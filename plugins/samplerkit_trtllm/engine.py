@@ -6,6 +6,7 @@ from typing import Any
 from samplerkit.engine import Capabilities, Native, Request, within
 from samplerkit_patches.trtllm import FIRST_RELEASE, samples_in_forward
 
+THINKING_BUDGET = "thinking_token_budget"
 BEAMS = "beam search (use_beam_search, num_beams)"
 # All that the engine has a field for. Before 1.3 its default sampler ignored some of them.
 DECLARED = Native(after=("penalties", "temperature", "top_k", "top_p", "min_p"))
@@ -18,6 +19,7 @@ EXACT = Native(
 
 def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
     """For a request with these other arguments of `SamplingParams`."""
+    from tensorrt_llm import SamplingParams
     from tensorrt_llm import __version__ as version
 
     speculation = getattr(llm.args, "speculative_config", None)
@@ -29,6 +31,8 @@ def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
     if not is_tensorrt_backend(llm) and not within(version, f">={FIRST_RELEASE}"):
         mode = Capabilities(no_chain=f"TensorRT-LLM's PyTorch backend before {FIRST_RELEASE}")
         no_processor = True
+    parser = getattr(llm.args, "reasoning_parser", None)
+    own_budget = [THINKING_BUDGET] if hasattr(SamplingParams, THINKING_BUDGET) else []
     return replace(
         mode,
         # Earlier samplers dropped the temperature or top-k, depending on which fields were set.
@@ -39,7 +43,11 @@ def capabilities(llm: Any, fields: dict[str, Any]) -> Capabilities:
         if fields.get("bad") or fields.get("bad_token_ids")
         else None,
         tokenizer=unwrapped(llm.tokenizer),
-        budgets=["max_tokens"],
+        own_fields=own_budget,
+        budgets=["max_tokens", *(own_budget if parser else ())],
+        parsers=(parser, None),
+        fails_alone=not is_tensorrt_backend(llm),
+        knows_max_tokens=not is_tensorrt_backend(llm),
     )
 
 

@@ -22,7 +22,7 @@ class LegacyLogitsProcessor:
         *,
         end_ids: Iterable[int] = (),
     ) -> None:
-        self._template = ChainTemplate(settings, tokenizer, end_ids)
+        self._template = ChainTemplate.of(settings, tokenizer, end_ids)
         self._request_ids = count()
         self._chains: list[Chain] = []
         apply_patches()

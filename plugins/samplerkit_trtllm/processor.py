@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from samplerkit import Settings, SettingsError, apply
+from samplerkit.engine.scheduler import Part
 from samplerkit.engine.worker import draw
 from samplerkit_patches import PatchWarning, is_applied
 from samplerkit_patches.trtllm import CutShort, Step
@@ -32,7 +33,13 @@ class LogitsProcessor:
         *,
         end_ids: Iterable[int] = (),
     ) -> None:
-        self.__setstate__(ChainTemplate(settings, tokenizer, end_ids))
+        self.__setstate__(ChainTemplate.of(settings, tokenizer, end_ids))
+
+    @classmethod
+    def _of(cls, template: ChainTemplate) -> "LogitsProcessor":
+        processor = cls.__new__(cls)
+        processor.__setstate__(template)
+        return processor
 
     def __getstate__(self) -> ChainTemplate:
         return self._template
@@ -45,10 +52,6 @@ class LogitsProcessor:
     def check_mode(self, beams: int, speculation: Any, overlap: bool) -> None:
         if beams > 1 or speculation is not None:
             self._template.check(in_mode(beams > 1, speculation, overlap))
-
-    def take_over(self, min_tokens: int, draws: bool) -> None:
-        """The engine's ban of end tokens comes after the cuts, and on 1.0 it makes no draw."""
-        self._template.min_tokens, self._template.draws = min_tokens, draws
 
     def looped(self, prompt: list[int], generated: list[int]) -> bool:
         """Whether the loop guard ended this reply."""
@@ -79,7 +82,7 @@ class LogitsProcessor:
         request = step.state.get(self)
         if request is None or not request.history.is_start_of(token_ids[0]):
             request = step.state[self] = Generation(
-                self._template.chain(req_id, step.prompt_length)
+                self._template.chain(req_id, step.prompt_length, step.max_tokens)
             )
         request.chain.forces_end = False
         self._run(request, step.logits, token_ids[0], step.drafts, step.forced_greedy)
@@ -88,7 +91,9 @@ class LogitsProcessor:
         # An end token would pass the reply off as complete, half a tool call too.
         history = request.histories(token_ids[0], [])[0]
         may_end = len(history) - step.prompt_length >= self._template.min_tokens
-        if may_end and request.chain.must_end(history):
+        if may_end and (end := request.chain.must_end(history)):
+            if end.is_error or (self._template.fails_within_a_call and end.part is Part.TOOL_CALL):
+                raise RuntimeError(f"The reply was cut short: {end.cause}")
             raise CutShort
 
     def _process_unaided(self, req_id: int, logits: torch.Tensor, tokens: list[int]) -> None:

@@ -17,9 +17,10 @@ from samplerkit import SettingsError
 from samplerkit.engine import Capabilities, Plan, Request
 from samplerkit.engine.http import ReplyHeader, Server, engines_fields, report, translate_body
 from samplerkit_trtllm import params
-from samplerkit_trtllm.engine import capabilities, is_tensorrt_backend
+from samplerkit_trtllm.engine import THINKING_BUDGET, capabilities, is_tensorrt_backend
 
 ROUTES = ("/v1/completions", "/v1/chat/completions")
+UNCOVERED_ROUTES = ("/v1/responses", "/v1/messages")
 # With this header, the router of disaggregated serving sends its workers msgpack.
 MSGPACK = (b"x-trtllm-msgpack", b"1")
 
@@ -46,8 +47,8 @@ def add_chain(converted: Any) -> Any:
     """For the result of `to_sampling_params`. The handlers turn an exception into a 400."""
     if due := _due.get():
         plan, llm = due
-        params.add_chain(converted, plan, llm, may_draw=bool(plan.engine))
         converted.max_tokens = plan.budget("max_tokens", converted.max_tokens)
+        params.add_chain(converted, plan, llm, is_served=True)
         report(plan)
     return converted
 
@@ -57,7 +58,12 @@ class Middleware:
         self.app, self.server, self.llm, self.ours = app, server, llm, ours
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
-        if scope.get("method") != "POST" or not scope["path"].endswith(ROUTES):
+        path = scope["path"] if scope.get("method") == "POST" else ""
+        if path.endswith(UNCOVERED_ROUTES) and self.ours.policy().has_rules:
+            message = "this route cannot be used under a policy with force or limits"
+            await self.server.create_error_response(message)(scope, receive, send)
+            return
+        if not path.endswith(ROUTES):
             await self.app(scope, receive, send)
             return
         from starlette import requests
@@ -101,6 +107,8 @@ class Middleware:
         for name, value in params.engine_fields(plan).items():
             if plan.chain_samples or name in plan.settings.model_fields_set:
                 theirs[name] = value
+        if (budget := plan.budget(THINKING_BUDGET, fields.get(THINKING_BUDGET))) is not None:
+            theirs[THINKING_BUDGET] = budget
         return theirs, plan
 
 

@@ -6,7 +6,6 @@ import json
 import math
 import pickle
 import random
-import re
 import unicodedata
 
 import pytest
@@ -25,7 +24,7 @@ from tests.support.banned_cases import (
     real_vocabulary,
     vocabulary_of,
 )
-from tests.support.banned_definition import banned_tokens, is_in_word, matches, without
+from tests.support.banned_definition import banned_tokens, is_in_word, without
 from tests.support.manual import blocks
 
 LETTERS = vocabulary_of([b"</s>", b"a", b"b", b"c", b"ab", b"Bc", b"", b"xAB."], special=[0])
@@ -184,25 +183,6 @@ def test_a_word_starts_with_the_reply_and_after_what_has_no_text(run, before):
     start = {"banned_strings_match": "start"}
     assert masked(run, ["ab"], [1, *before], settings=start, prompt_length=1) == [4]
     assert masked(run, ["ab"], [*before, 1], settings=start) == [2, 5]
-
-
-def test_the_certain_bans_hold_a_match_wherever_they_stand(run):
-    """A table that is cut down to them, as for an engine that rewinds, masks just those."""
-    rng, cases, chains = random.Random(0), [], []
-    for _ in range(6 if run.__name__ == "triton" else 60):
-        cases.append(case := random_case(rng, 62))
-        chain = Chain(request(case.phrases, case.match), vocabulary_of(case.token_bytes, [0]))
-        words = chain.tables["banned_strings"].copy()
-        words[[table.ALWAYS, table.LONGEST, table.ENTRY_COUNT]] = words[table.CERTAIN], -1, 0
-        chain.tables = {"banned_strings": words}
-        chains.append(chain)
-    result = run(torch.zeros(len(cases), 63), [it.reply[:-1] for it in cases], chains)
-    assert result.isinf().any()
-    for row, case in zip(result, cases, strict=True):
-        # A letter that no phrase has stands for the neighbours, and for a character's other part.
-        texts = [re.sub(r"^[\udc80-\udcbf]{0,3}", "q", decode_whole(it)) for it in case.token_bytes]
-        holds = [matches(case.phrases, f"{text}q", case.match) for text in texts]
-        assert tokens_masked(row) == {token for token, it in enumerate(holds) if it and token}
 
 
 @pytest.mark.parametrize(

@@ -74,3 +74,22 @@ def test_a_policy(serve, stream):
     assert response.headers["x-samplerkit"] == said
     assert len(reply_of(post(preset="short", stream=stream))) == 3
     assert "max_tokens should be from 1 to 9" in post(max_tokens=10, stream=stream).text
+
+
+def test_a_route_that_would_escape_the_policys_rules_is_refused(trtllm, patched, monkeypatch):
+    from tensorrt_llm.serve.openai_server import OpenAIServer
+
+    def status(policy):
+        monkeypatch.setenv("SAMPLERKIT_CONFIG", json.dumps(policy))
+        client = TestClient(OpenAIServer(trtllm.LLM(echo), "m").app)
+        return client.post("/v1/responses", json={}).status_code
+
+    # The stand-in has no such route.
+    assert [status({"force": {"min_p": 0.1}}), status({"min_p": 0.1})] == [400, 404]
+
+
+def test_with_loop_finish_a_cut_is_an_error(trtllm):
+    llm = trtllm.LLM(echo)
+    settings = GUARD | {"temperature": 0, "loop_finish": "error"}
+    with pytest.raises(Exception, match="cut short: repetition_detected"):
+        llm.generate([5], sampling_params(settings, llm, max_tokens=50, end_id=END))

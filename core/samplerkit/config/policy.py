@@ -68,6 +68,13 @@ class Policy:
     # For some of `EFFORTS`, the `thinking_token_budget` of a request that sends none.
     thinking_budgets: Mapping[str, int] = field(default_factory=dict)
 
+    @property
+    def has_rules(self) -> bool:
+        """Whether it forces or limits anything, for any request."""
+        return any(
+            it.force or it.limits for it in (self.top, self.for_tools, *self.presets.values())
+        )
+
     def choose(self, model: str | None, wanted: object, must_copy: bool) -> Choice:
         """`wanted` is the request's "preset". One that names nothing here is left out."""
         served = [self.presets[model]] if model and model in self.presets else []

@@ -16,8 +16,7 @@ The header has these words. Those in the plural are where a part starts.
                  of each range. The first has only the empty seam, and the last has no end
     ENTRIES      for each of ENTRY_COUNT, by their hashes as signed numbers, ENTRY_WIDTH words
     BUCKETS      at (hash >> SHIFT) from here, its first entry; at the next word, its end
-    BANS         BAN_COUNT tokens, or -1. The first ALWAYS are masked after any text. The first
-                 CERTAIN of those hold a match, whatever comes before and after them
+    BANS         BAN_COUNT tokens, or -1. The first ALWAYS are masked after any text
     SPARED       the first id that is not among them
 """
 
@@ -33,8 +32,8 @@ from samplerkit.text.seams import Seams
 from samplerkit.text.vocabulary import Vocabulary
 
 LONGEST, DEPTH, TOKEN_COUNT, PACKED, SEAM_COUNT, ENTRY_COUNT, SHIFT, BAN_COUNT = range(8)
-ALWAYS, CERTAIN, SPARED = range(8, 11)
-POWERS, TOKEN_PIECES, PIECES, SEAMS, ENTRIES, BUCKETS, BANS, _HEADER = range(11, 19)
+ALWAYS, SPARED = range(8, 10)
+POWERS, TOKEN_PIECES, PIECES, SEAMS, ENTRIES, BUCKETS, BANS, _HEADER = range(10, 18)
 
 # Both start with a hash, low word first. A piece is all of a text if that lies within a phrase.
 # Else it is the longest ending with which one begins, and has the LENGTH `CUT`. SHORTER is the
@@ -82,8 +81,7 @@ def _compile(vocabulary: Vocabulary, given: tuple[str, ...], match: Match) -> Id
     # The first of the seams' texts is a break, which is also what any other id stands for.
     of_tokens = numbers[: token_count + 1]
     last_seams, of_seams = seams.ranges(numbers[token_count:])
-    is_certain, is_always = _holders(tokens, phrases, match)
-    entries, keys, bans, always = _entries(tokens, phrases, is_certain, is_always)
+    entries, keys, bans, always = _entries(tokens, phrases, _holders(tokens, phrases, match))
 
     longest = int(phrases.lengths.max()) + LONGEST_CHARACTER
     packed = len(pieces) <= 1 << 16
@@ -104,7 +102,7 @@ def _compile(vocabulary: Vocabulary, given: tuple[str, ...], match: Match) -> Id
     spared = int(np.bincount(bans, minlength=token_count + 1).argmin())
     starts = np.cumsum([_HEADER, *map(len, parts[:-1])])
     starts[BUCKETS - POWERS] += 1 << bits - 1
-    header = [*sizes, always, is_certain.sum(), spared, *starts]
+    header = [*sizes, always, spared, *starts]
     return np.concatenate([header, *parts], dtype=np.int32)
 
 
@@ -148,25 +146,19 @@ def _pieces(tokens: FoldedVocabulary, seams: Strings, phrases: Strings) -> tuple
     return pieces, numbers[firsts], int(np.diff(firsts, append=len(places)).max())
 
 
-def _holders(
-    tokens: FoldedVocabulary, phrases: Strings, match: Match
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Whether each token holds a match; and whether it does if a word ends with it."""
+def _holders(tokens: FoldedVocabulary, phrases: Strings, match: Match) -> NDArray[np.bool_]:
+    """Whether each token holds a match, if a word ends with it."""
     holds_one = np.zeros(len(tokens.by_beginning), bool)
     for holders, _ in tokens.bodies.occurrences(phrases):
         holds_one[holders] = True
-    may_hold_one = holds_one.copy()
     if match == "word":
         is_phrase = phrases.wholes.has(tokens.body_endings * BASE + hash_of(WORD_END))
-        may_hold_one[tokens.bodies.owners[is_phrase]] = True
-    return holds_one, may_hold_one
+        holds_one[tokens.bodies.owners[is_phrase]] = True
+    return holds_one
 
 
 def _entries(
-    tokens: FoldedVocabulary,
-    phrases: Strings,
-    is_certain: NDArray[np.bool_],
-    is_always: NDArray[np.bool_],
+    tokens: FoldedVocabulary, phrases: Strings, holds_one: NDArray[np.bool_]
 ) -> tuple[Ids, Ids, Ids, int]:
     """The entries, their hashes, the bans, and how many of those hold always."""
     keys, first, end = tokens.completions(phrases)
@@ -176,8 +168,8 @@ def _entries(
         opened, closed = (np.bincount(it[chosen], minlength=len(ranked) + 1) for it in (first, end))
         return (opened - closed).cumsum()[:-1] > 0
 
-    is_always = is_always[ranked] | in_runs(keys == 0)
-    always = np.append(np.flatnonzero(is_certain), ranked[is_always & ~is_certain[ranked]])
+    is_always = holds_one[ranked] | in_runs(keys == 0)
+    always = np.sort(ranked[is_always])
     # Each phrase may have a run for the start of a word. As one entry they cost a step far less.
     starting = ranked[in_runs(keys == word_start) & ~is_always]
     is_begun = (keys != 0) & (keys != word_start)

@@ -103,7 +103,8 @@ def _call(executor: Any, placeholder: Placeholder, logits: Any, generating: bool
     state = engine.request_state(request)
     drafts = engine.drafts(request) if generating else []
     forced_greedy = engine.is_forced_greedy(executor, request)
-    token_ids.step = Step(state["prompt_length"], drafts, logits, state, forced_greedy)
+    most = request.py_max_new_tokens
+    token_ids.step = Step(state["prompt_length"], drafts, logits, state, forced_greedy, most)
     rows = logits[: len(token_ids)].unsqueeze(1)
     for processor in request.py_logits_post_processors:
         processor(request.py_request_id, rows, token_ids, None, None)

@@ -19,6 +19,7 @@ class Step:
     logits: Any  # [1 + drafts, vocab]: the row for the next token, then one after each draft.
     state: dict[Any, Any]  # For the processors' own use. It is freed with the request.
     forced_greedy: bool  # The request asks for sampling, but the engine will take the argmax.
+    max_tokens: int  # The engine has cut it down to what the context has room for.
 
 
 class TokenIds(list[list[int]]):

@@ -1,3 +1,5 @@
+"""Banned strings on the host, by the table of `text/phrases.py`."""
+
 import math
 
 import numpy as np

@@ -52,6 +52,7 @@ class LlmRequest:
             params.return_context_logits or params.prompt_logprobs is not None
         )
         self.py_orig_prompt_len = self.prompt_len = len(prompt)
+        self.py_max_new_tokens = params.max_tokens
         self.py_draft_tokens = []
         self.py_result = PyResult(len(prompt))
         # sampler.py at 0a299cbd: each value is None or a list of one.
