@@ -8,6 +8,7 @@ import pydantic
 import pytest
 
 from samplerkit import Settings, steps
+from tests.release import stored
 from tests.release.surface import STORED, surface
 from tests.support.environment import CASES
 
@@ -64,3 +65,11 @@ def test_a_subclass_has_its_own_defaults_and_validators():
     assert Mine(top_k=3).temperature == 0.7
     with pytest.raises(pydantic.ValidationError):
         Mine(temperature=2)
+
+
+def test_what_was_stored_in_format_2_opens_whole():
+    then = json.loads((CASES / "stored_2.json").read_text())
+    settings = pickle.loads(base64.b64decode(then["pickle"]))
+    assert settings.model_dump() == Settings(**stored.SETTINGS).model_dump()
+    assert settings == Settings(**stored.SETTINGS)
+    assert [*stored.plans()] == then["plans"]

@@ -57,8 +57,10 @@ def test_a_role_players_zeros_do_not_cancel_what_is_forced(server, greedy):
     response = complete(server, **body)
     assert response.json()["choices"][0]["text"] == greedy(DRY) != greedy({})
     streamed = complete(server, **body | {"temperature": 1.2, "stream": True})
-    preset, steps, forced = streamed.headers["x-samplerkit"].split("; ")[:3]
-    assert (preset, steps) == ("preset=rp", "steps=loop_guard,dry,top_k,top_p,min_p,temperature")
+    preset, steps, bans, forced = streamed.headers["x-samplerkit"].split("; ")[:4]
+    # The body's empty list leaves the preset's banned strings in place.
+    assert (preset, bans) == ("preset=rp", "bans=rewind")
+    assert steps == "steps=loop_guard,banned_strings,dry,top_k,top_p,min_p,temperature"
     assert forced == "forced=dry_allowed_length,dry_multiplier,dry_sequence_breakers"
     too_hot = complete(server, **body | {"temperature": 1.6})
     assert "temperature should be from 0 to 1.5" in refusal(too_hot)
