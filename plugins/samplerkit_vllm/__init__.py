@@ -10,7 +10,7 @@ SUPPORTED = ">=0.31.0rc0"
 
 def register() -> None:
     """vLLM's general plugin. It runs in every process of the engine."""
-    from samplerkit_patches.environment import apply_unless_chosen
+    from samplerkit_patches import apply_unless_chosen
     from samplerkit_vllm.engine import VLLM
     from samplerkit_vllm.hooks import attach
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from samplerkit import SettingsError
 from samplerkit.engine import NEUTRAL, Capabilities, Native, Vocabulary, within
 from samplerkit.engine.wiring import Hook, Wiring
-from samplerkit_patches.control import is_applied
+from samplerkit_patches import is_applied
 from samplerkit_vllm import SUPPORTED
 
 # What the hooks are needed for.

@@ -112,7 +112,8 @@ class FrontEnd:
 
 
 def front_end_of(processor: Any) -> FrontEnd | None:
-    return getattr(processor, "samplerkit", None)
+    front = getattr(processor, "samplerkit", None)
+    return front if isinstance(front, FrontEnd) else None
 
 
 @contextmanager

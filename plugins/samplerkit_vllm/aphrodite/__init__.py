@@ -8,7 +8,7 @@ def register() -> None:
 
     There is no entry point for a logits processor, which would force Model Runner V1 on everyone.
     """
-    from samplerkit_patches.environment import apply_unless_chosen
+    from samplerkit_patches import apply_unless_chosen
     from samplerkit_vllm.aphrodite.engine import APHRODITE
     from samplerkit_vllm.hooks import attach
 

@@ -10,7 +10,7 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from samplerkit import SettingsError
 from samplerkit.engine import Capabilities
 from samplerkit.engine.wiring import Call, Hook
-from samplerkit_patches.control import is_applied
+from samplerkit_patches import is_applied
 from samplerkit_vllm.aphrodite import runners
 from samplerkit_vllm.aphrodite.samplers_patch import FIELDS, PATCH
 from samplerkit_vllm.engine import Engine, configuration

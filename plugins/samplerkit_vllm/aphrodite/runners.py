@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from samplerkit.engine.scheduler import Receiver
 from samplerkit.engine.wiring import Call, Hook
-from samplerkit_patches import Unrecognised
-from samplerkit_patches.structure import expect_parameters, expect_source, source_of
+from samplerkit_patches import Unrecognised, expect_parameters, expect_source, source_of
 from samplerkit_vllm.payload import chain_of
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ It is a switch that the plugin reads, so that SAMPLERKIT_PATCHES can leave the e
 import os
 from types import ModuleType
 
-from samplerkit_patches import Patch, Wrap
-from samplerkit_patches.structure import expect
+from samplerkit_patches import Patch, Wrap, expect
 
 # The fields that the engine has added for samplers that a chain has too, with their defaults.
 FIELDS: dict[str, object] = {
@@ -57,6 +56,7 @@ PATCH = Patch(
         "mirostat and tfs change other requests. Model Runner V2 ignores all these fields."
     ),
     changes_output=True,
+    cures=("dry", "xtc", "mirostat", "tfs", "top_n_sigma", "seed", "neighbours"),
     versions=">=0.23",
     modules=("aphrodite.sampling_params",),
     plan=plan,
