@@ -151,9 +151,10 @@ class Engine:
         return type("SettingsError", (theirs, SettingsError), {})
 
     def generation_error(self, message: str) -> Exception:
-        """For a request that has failed while it ran."""
-        kind: type[Exception] = getattr(self.module("exceptions"), "GenerationError", RuntimeError)
-        return kind(message)
+        """For a request's queue. Only within this wrapper does every release keep its text."""
+        kind = getattr(self.module("exceptions"), "GenerationError", RuntimeError)
+        error: Exception = self.module("v1.engine.async_llm").InputStreamError(kind(message))
+        return error
 
     def platform_says(self, question: str) -> bool:
         platform = self.module("platforms").current_platform

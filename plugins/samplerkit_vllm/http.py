@@ -120,6 +120,10 @@ def _sent_fields(engine: Engine, request: Any, dropped: Mapping[str, Any]) -> Ma
     forked = engine.own_fields.keys() & declared & request.model_fields_set
     names = [*sorted(forked | (_SAMPLERS & declared)), "logit_bias"]
     known = {name: getattr(request, name, None) for name in names}
+    # Some releases fill in a penalty of 0, which must not override a policy's.
+    for name in (NEUTRAL.keys() & known.keys()) - request.model_fields_set:
+        if known[name] == NEUTRAL[name]:
+            del known[name]
     return engine.translate({**(request.model_extra or {}), **known, **dropped})
 
 

@@ -83,6 +83,8 @@ def assert_logprobs_are_the_models(tokenizer, reply):
 
     tokens = list(reply.token_ids)
     rows = reference.logits_along(reference.load_model(), tokenizer.encode(STORY), tokens)
-    expected = torch.tensor(rows).log_softmax(1)[range(len(tokens)), tokens]
-    actual = [row[token].logprob for row, token in zip(reply.logprobs, tokens, strict=True)]
-    torch.testing.assert_close(torch.tensor(actual), expected, atol=1e-3, rtol=0)
+    for row, reported, token in zip(torch.tensor(rows), reply.logprobs, tokens, strict=True):
+        # Processed logprobs leave out the likelier tokens, which rewinds have banned here.
+        rest = row.where(row <= row[token], -torch.inf)
+        expected = [float(it.log_softmax(0)[token]) for it in (row, rest)]
+        assert min(abs(reported[token].logprob - it) for it in expected) < 1e-3
