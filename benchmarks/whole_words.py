@@ -1,4 +1,4 @@
-"""What `dry_whole_words` does to copying and to loop breaking, with real models and a script."""
+"""What `dry_whole_words` and `dry_spares_copies` do to copying and to loop breaking."""
 
 import argparse
 from collections import Counter
@@ -9,13 +9,52 @@ from tests.support.environment import MODEL
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from samplerkit import Chain, apply
+from samplerkit import Chain, Settings, apply
 from samplerkit.explain.repeats import repeated
 from samplerkit.text.vocabulary import Vocabulary
 from tests.support.tokenizers import SENTENCEPIECE, TEKKEN, mistral
 
 DRY = {"dry_multiplier": 0.8}
-COLUMNS = {"No DRY": {}, "DRY": DRY, "Whole words": DRY | {"dry_whole_words": True}}
+CHAT = Settings.load("chat").model_dump(exclude_defaults=True)
+COLUMNS = {
+    "No DRY": {},
+    "DRY": DRY,
+    "Whole words": DRY | {"dry_whole_words": True},
+    "`chat`": {name: value for name, value in CHAT.items() if name.startswith("dry_")},
+}
+HEADER = f"| | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}"
+CLASS = """
+class Point:
+    def __init__(self, x, y, z):
+        self.x = x
+        self.y = y
+        self.z = z
+
+    def move(self, x, y, z):
+        self.x = self.x + x
+        self.y = self.y + y
+        self.z = self.z + z"""
+EQUAL_LINES = """
+def square(turtle):
+    turtle.forward(side * scale + margin)
+    turtle.left(90)
+    turtle.forward(side * scale + margin)
+    turtle.left(90)
+    turtle.forward(side * scale + margin)
+    turtle.penup()"""
+BRANCHES = """
+def load(path):
+    if path is None or not os.path.exists(path):
+        raise ValueError("the file is missing")
+    with open(path) as file:
+        text = file.read()
+    if text is None or not text.strip():
+        raise ValueError("the file is empty")
+    return text"""
+QUERY = """
+SELECT name, count(id) AS total FROM orders WHERE year = 2023 GROUP BY name
+UNION ALL
+SELECT name, count(id) AS total FROM orders WHERE year = 2024 GROUP BY name"""
 COPIES = {
     "URLs, paths, identifiers, numbers": [
         ("URL", "https://example.org/docs/guide/install.html"),
@@ -42,6 +81,13 @@ COPIES = {
         ("sentence", "Turn the valve twice to the left and wait until the green lamp goes out"),
         ("sentence", "Nobody in the village could remember who had planted the walnut tree"),
     ],
+    "Lines of code": [
+        ("code", "for name in sorted(names): print(name, len(name), file=sys.stderr)"),
+        ("code", "total = sum(item.price * item.count for item in cart if item.count > 0)"),
+        ("code", "const ids = users.filter(user => user.active).map(user => user.id);"),
+        ("code", "if left is not None and right is not None and left < right: return left"),
+    ],
+    "Code of several lines": [("code", text) for text in (CLASS, EQUAL_LINES, BRANCHES, QUERY)],
     "Chinese sentences": [
         ("sentence", "今天天气很好我们去公园散步"),
         ("sentence", "图书馆每天早上八点开门"),
@@ -61,6 +107,13 @@ LOOPS = {
     "Chinese loops": ["我喜欢火车。", "他打开门走了进去。", "让我再想一想。", "哈"],
     "Loops without spaces": ["0,", "ha", "../"],
 }
+# The question holds these loops' sentence once, so that their first round is a copy.
+COPIED_LOOPS = "Loops of a sentence from the prompt"
+LOOPS[COPIED_LOOPS] = [
+    unit
+    for _, sentence in COPIES["English sentences"]
+    for unit in (f" {sentence}.", f"{sentence}.\n")
+]
 ROUNDS, LOOP_TOKENS = 4, 80
 # How far the scripted model puts the next token of its text above all others.
 LEAD = 10
@@ -86,15 +139,16 @@ class Model:
         if self.reads_apart:
             asked = self.tokenizer.encode(question)
             start = [self.model.config.decoder_start_token_id, *self.encode(begun)]
+            prompt_length = len(asked) + 1
             unseen, inputs = asked, {"input_ids": asked, "decoder_input_ids": start}
         else:
             chat = [{"role": "user", "content": question}]
             text = self.tokenizer.apply_chat_template(
                 chat, add_generation_prompt=True, tokenize=False
             )
-            start = self.encode(text + begun)
+            start, prompt_length = self.encode(text + begun), len(self.encode(text))
             unseen, inputs = [], {"input_ids": start}
-        chains = [Chain(settings, self.tokenizer) for settings in COLUMNS.values()]
+        chains = [Chain(settings, self.tokenizer, prompt_length) for settings in COLUMNS.values()]
 
         def process(ids, logits):
             return apply(logits, [unseen + row for row in ids.tolist()], chains)
@@ -118,14 +172,14 @@ def print_row(label, cells):
 
 def with_a_model(name, show):
     model = Model(name)
-    print(f"\n{name}\n\n| | {' | '.join(COLUMNS)} |\n|---|--:|--:|--:|")
+    print(f"\n{name}\n\n{HEADER}")
     for label, cases in COPIES.items():
         cases, exact = [case for case in cases if model.can_spell(case[1])], Counter()
         for kind, text in cases:
             length = len(model.encode(text)) + 16
             replies = model.replies(f"Repeat this {kind} exactly: {text}", "", length)
             for column, reply in zip(COLUMNS, model.tokenizer.batch_decode(replies), strict=True):
-                exact[column] += text in reply
+                exact[column] += text.strip() in reply
                 show(column, reply)
         if cases:
             print_row(f"{label}: exact, of {len(cases)}", [str(exact[it]) for it in COLUMNS])
@@ -133,7 +187,8 @@ def with_a_model(name, show):
         units, left, copied = [*filter(model.can_spell, units)], Counter(), Counter()
         for unit in units:
             begun = unit * max(ROUNDS, 24 // len(unit))
-            replies = model.replies("Write a long story.", begun, LOOP_TOKENS)
+            about = f" Begin with: {unit.strip()}" if label == COPIED_LOOPS else ""
+            replies = model.replies(f"Write a long story.{about}", begun, LOOP_TOKENS)
             for column, tokens in zip(COLUMNS, replies, strict=True):
                 # By repeats of any text, since a model may go on in a slightly different loop.
                 count = sum(repeated(model.encode(begun), tokens))
@@ -145,17 +200,17 @@ def with_a_model(name, show):
             print_row(f"{label}: left (tokens in repeats), of {len(units)}", cells)
 
 
-def follows_for(vocabulary, settings, history, text):
+def follows_for(vocabulary, settings, prompt, text):
     """How many tokens of `text` the scripted model writes before DRY outweighs its lead."""
-    chain, zeros = Chain(settings, vocabulary), torch.zeros(1, len(vocabulary.texts))
+    chain, zeros = Chain(settings, vocabulary, len(prompt)), torch.zeros(1, len(vocabulary.texts))
     for count, token in enumerate(text):
-        if apply(zeros, [history + text[:count]], [chain])[0, token] < -LEAD:
+        if apply(zeros, [prompt + text[:count]], [chain])[0, token] < -LEAD:
             return count
     return len(text)
 
 
 def with_a_script(name, vocabulary):
-    print(f"\nA script on {name}\n\n| | {' | '.join(COLUMNS)} |\n|---|--:|--:|--:|")
+    print(f"\nA script on {name}\n\n{HEADER}")
     encode = vocabulary.encode_mid_line
     for label, cases in COPIES.items():
         texts = [encode(" " + text) for _, text in cases]
@@ -169,8 +224,12 @@ def with_a_script(name, vocabulary):
         print_row(f"{label}: exact, of {len(texts)}", map(str, exact))
     for label, units in LOOPS.items():
         loops, cells = [encode(unit * 400)[:LOOP_TOKENS] for unit in units], []
+        prompts = [encode(f"{unit}\n") if label == COPIED_LOOPS else [] for unit in units]
         for settings in COLUMNS.values():
-            counts = [follows_for(vocabulary, settings, [], loop) for loop in loops]
+            counts = [
+                follows_for(vocabulary, settings, *pair)
+                for pair in zip(prompts, loops, strict=True)
+            ]
             left = [count for count, loop in zip(counts, loops, strict=True) if count < len(loop)]
             cells.append(f"{len(left)} ({sum(left) / len(left):.1f})" if left else "0")
         print_row(f"{label}: left (mean tokens until then), of {len(loops)}", cells)

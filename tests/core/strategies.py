@@ -17,6 +17,7 @@ DRY = {
     "dry_allowed_length": [1, 2, 2, 3, 6],
     "dry_range": [0, 0, -1, 1, 8, 70],
     "dry_breaker_ids": [[], [], [1], [2, 44, 10**9]],
+    "dry_spares_copies": [False, True],
 }
 NGRAMS = {
     "no_repeat_ngram_size": [1, 2, 3, 5],

@@ -149,6 +149,8 @@ class Request:
         clear = 0
         while clear < len(window) and not ends_match(len(window) - 1 - clear):
             clear += 1
+        if self.get("dry_spares_copies"):
+            clear = min(clear, self.own_repeat(history, len(history) - len(window), len(logits)))
         longest = Counter()
         for at, token in enumerate(window):
             length = 0
@@ -163,6 +165,21 @@ class Request:
                 growth = self.get("dry_base", 1.75) ** min(length - allowed, 256)
                 logits[token] -= min(self.get("dry_multiplier") * growth, 10_000)
         return logits
+
+    def own_repeat(self, history, start, vocab_size):
+        """By how much the history's end repeats the reply more than it copies the prompt."""
+        # An id outside the vocabulary equals no other, not even one of the same number.
+        ids = [token if 0 <= token < vocab_size else object() for token in history]
+
+        def extent(places, text):
+            """Of the ends of `text` that also come before one of these places."""
+            ends = [text[-n:] for n in range(1, min(len(text), 32) + 1)]
+            found = [len(end) for end in ends for at in places if ids[start:at][-len(end) :] == end]
+            return max(found, default=0) + max(found.count(32) - 1, 0)
+
+        reply = range(max(start, self.prompt_length), len(ids))
+        prompt = range(start, min(self.prompt_length, len(ids)))
+        return extent(reply, ids[start:]) - extent(prompt, ids[reply.start :])
 
     def no_repeat_ngram(self, logits, history):
         n = self.get("no_repeat_ngram_size")

@@ -80,6 +80,48 @@ def find_repeats(history: Ids, shortest: int, longest: int, vocab_size: int) -> 
     return tokens[:found].astype(np.int64), lengths[:found].astype(np.int64)
 
 
+@kernel(*for_histories(INT, INT, INT, INT))
+def _extent(history: Ids, first: int, end: int, reach: int, depth: int) -> int:
+    """Of the matches before these places: the longest up to `reach`, and one more for each further
+    match of `depth` tokens.
+    """
+    size, longest, deep = len(history), 0, 0
+    for start in range(first, end, _BLOCK):
+        # Only a match of this length changes the result. A vectorised pass tries both its ends.
+        stop, wanted = min(start + _BLOCK, end), min(longest + 1, depth)
+        if wanted > reach:
+            break
+        newest, oldest, candidates = history[size - 1], history[size - wanted], 0
+        for at in range(np.uint64(max(start, wanted)), np.uint64(stop)):
+            is_newest = history[at - np.uint64(1)] == newest
+            candidates += is_newest & (history[at - np.uint64(wanted)] == oldest)
+        if not candidates:
+            continue
+        for place in range(start, stop):
+            length, limit = 0, min(reach, place)
+            while length < limit and history[place - 1 - length] == history[size - 1 - length]:
+                length += 1
+            longest = max(longest, length)
+            deep += length == depth
+    return longest + max(deep - 1, 0)
+
+
+@kernel(*for_histories(INT, INT, INT))
+def own_repeat(history: Ids, reply_length: int, depth: int, vocab_size: int) -> int:
+    """By how much the history's end matches the reply further than it matches the prompt."""
+    size = len(history)
+    # An id that is no token equals no other, so no match reaches past one.
+    reach = 0
+    while reach < min(depth, size) and 0 <= history[size - 1 - reach] < vocab_size:
+        reach += 1
+    reply_start = max(size - reply_length, 0)
+    repeat = _extent(history, reply_start, size, reach, depth)
+    if not repeat:
+        return 0
+    # A copy is something that the reply wrote, so it is no longer than the reply.
+    return repeat - _extent(history, 0, reply_start, min(reach, reply_length), depth)
+
+
 @kernel(*for_histories(INT, INT))
 def count_tokens(history: Ids, counted_from: int, vocab_size: int) -> tuple[Ids, Ids]:
     """The distinct tokens, and how often each occurs from the position `counted_from` on."""

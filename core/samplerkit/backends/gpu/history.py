@@ -21,8 +21,9 @@ from samplerkit.backends.gpu.records import (
 
 _START, _COPY, _CAPACITY = map(tl.constexpr, (layout.START, layout.COPY, layout.CAPACITY))
 _EMBEDDED = tl.constexpr(layout.EMBEDDED)
-# Asking whether any lane still matches takes the whole block, so it is done only this often.
-_DEPTH_PER_CHECK = tl.constexpr(16)
+# Asking whether any lane still matches takes the whole block, so the depth between two such
+# checks doubles, up to this.
+_MOST_DEPTH_PER_CHECK = tl.constexpr(16)
 
 
 class History(NamedTuple):
@@ -94,8 +95,7 @@ def match_lengths(history: History, at: tl.tensor, longest: tl.tensor) -> tl.ten
     depth = 0
     going = longest > 0
     while going:
-        # Most blocks have no match of even two tokens.
-        until = tl.minimum(depth + tl.where(depth == 0, 2, _DEPTH_PER_CHECK), longest)
+        until = tl.minimum(depth + tl.minimum(tl.maximum(depth, 2), _MOST_DEPTH_PER_CHECK), longest)
         for back in range(depth + 1, until + 1):
             earlier = read(history, at - back, matching)
             matching = (earlier >= 0) & (earlier == read(history, history.length - back, True))

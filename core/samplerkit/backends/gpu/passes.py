@@ -4,6 +4,9 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
+# No pass over a history has more programs for a row.
+MOST_HISTORY_PROGRAMS = 64
+
 
 class Split(Enum):
     """How the programs of a pass share a row. `tl.program_id(0)` tells them apart."""

@@ -9,13 +9,13 @@ import torch
 from packaging.version import Version
 from torch import Tensor
 
-from samplerkit.backends.gpu.passes import Kernels, Split
+from samplerkit.backends.gpu.passes import MOST_HISTORY_PROGRAMS, Kernels, Split
 from samplerkit.steps import Step
 
 # No step allocates more than this at a time. A larger batch is taken in several chunks.
 SCRATCH_BYTES = 96 << 20
 FEWEST_TILES, WIDEST_TILE, NARROWEST_TILE = 16, 8192, 32
-HISTORY_BLOCK, MOST_HISTORY_PROGRAMS = 1024, 64
+HISTORY_BLOCK = 1024
 
 _OLDEST_TRITON = Version("3.4")
 

@@ -1,4 +1,9 @@
-"""DRY: penalise a token by the length of the repeat that it would extend."""
+"""DRY: penalise a token by the length of the repeat that it would extend.
+
+With `dry_spares_copies`, a match counts only as far as the reply's *own repeat* goes: by how much
+the history's end matches earlier text of the reply for longer than it matches the prompt. Both are
+measured through breakers, since only the lines before it tell a copied line from a looping one.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +27,8 @@ if TYPE_CHECKING:
 
 MAX_EXPONENT = 256
 MAX_PENALTY = 10_000.0
+# `dry_spares_copies` compares this many tokens. Among matches so long, it goes by their number.
+COPY_DEPTH = 32
 DEFAULT_BREAKERS = ("\n", ":", '"', "*")
 
 
@@ -43,6 +50,7 @@ class Dry(HistoryStep):
         "dry_whole_words": Setting(False, in_table=True),
         # For a preset, which has to serve programs without a tokenizer too.
         "dry_whole_words_optional": Setting(False, in_table=True),
+        "dry_spares_copies": Setting(False),
     }
     example = {"dry_multiplier": 0.8}
     may_mask = False
@@ -61,12 +69,16 @@ class Dry(HistoryStep):
 
     def apply(self, rows: Rows) -> Tensor:
         from samplerkit.backends.plain.breakers import length_after_breakers
-        from samplerkit.backends.plain.repeats import match_lengths
+        from samplerkit.backends.plain.repeats import match_lengths, own_repeat
 
         history = rows.last_tokens(rows.setting("dry_range"))
         allowed = rows.setting("dry_allowed_length")
         longest = int(rows.records.on_host("dry_allowed_length").max()) + MAX_EXPONENT
         lengths = match_lengths(history, longest)
+        if rows.records.on_host("dry_spares_copies").any():
+            reply_length = rows.positions - rows.setting("prompt_length")
+            limit = own_repeat(lengths, reply_length, COPY_DEPTH).clamp(min=0)
+            lengths = lengths.minimum(limit.where(rows.setting("dry_spares_copies"), longest))
         # A match equals the history's end, so it is enough to look for breakers there.
         lengths = lengths.minimum(length_after_breakers(rows, history, longest))
         lengths = rows.per_token(history, lengths, "amax")

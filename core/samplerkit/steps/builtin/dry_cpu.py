@@ -5,26 +5,29 @@ from torch import Tensor
 
 from samplerkit.arrays import Floats, Ids
 from samplerkit.backends.chain_data import ChainData, window_start
-from samplerkit.backends.cpu.history_kernels import find_repeats, for_histories
+from samplerkit.backends.cpu.history_kernels import find_repeats, for_histories, own_repeat
 from samplerkit.backends.cpu.jit import FLOAT, IDS32, INT, LOGITS, in_token_set, inline, kernel
 from samplerkit.backends.cpu.logits_kernels import LEAST_LIVE
 from samplerkit.backends.cpu.row import Row
 from samplerkit.backends.plain.hits import Hits
-from samplerkit.steps.builtin.dry import MAX_EXPONENT, MAX_PENALTY
+from samplerkit.steps.builtin.dry import COPY_DEPTH, MAX_EXPONENT, MAX_PENALTY
 from samplerkit.text.breakers import HASH_BASE, HEADS, SEQUENCE_WIDTH, SEQUENCES, SPARED, TOKENS
 
 
 def apply(row: Row) -> None:
     history, chain, settings = row.history, row.chain, row.settings
+    logits = row.edit()
+    longest = longest_match(history, chain, len(logits))
     if settings.dry_range or settings.ignore_prompt:
         history = history[window_start(len(history), chain, settings.dry_range) :]
     _subtract_penalties(
         history,
         chain.tables["dry"],
-        row.edit(),
+        logits,
         settings.dry_multiplier,
         settings.dry_base,
         settings.dry_allowed_length,
+        longest,
     )
 
 
@@ -37,7 +40,19 @@ def find(history: Ids, chain: ChainData, vocab_size: int) -> tuple[Ids, Floats]:
         settings.dry_multiplier,
         settings.dry_base,
         settings.dry_allowed_length,
+        longest_match(history, chain, vocab_size),
     )
+
+
+def longest_match(history: Ids, chain: ChainData, vocab_size: int) -> int:
+    """The length at which a match stops counting, breakers aside."""
+    settings = chain.settings
+    longest: int = settings.dry_allowed_length + MAX_EXPONENT
+    if not settings.dry_spares_copies:
+        return longest
+    window = history[window_start(len(history), chain, settings.dry_range) :]
+    reply_length = len(history) - chain.prompt_length
+    return min(longest, own_repeat(window, reply_length, COPY_DEPTH, vocab_size))
 
 
 def scatter(logits: Tensor, hits: Hits) -> None:
@@ -123,13 +138,19 @@ def dry_repeats(
     return tokens[:kept], lengths[:kept]
 
 
-@kernel(*for_histories(IDS32, INT, FLOAT, FLOAT, INT), exact=True)
+@kernel(*for_histories(IDS32, INT, FLOAT, FLOAT, INT, INT), exact=True)
 def _penalties(
-    history: Ids, table: Ids, vocab_size: int, multiplier: float, base: float, allowed: int
+    history: Ids,
+    table: Ids,
+    vocab_size: int,
+    multiplier: float,
+    base: float,
+    allowed: int,
+    longest: int,
 ) -> tuple[Ids, Floats]:
     # Once the penalty is at its cap, a longer match changes nothing.
     to_cap = math.log(MAX_PENALTY / multiplier) / math.log(base) + 1 if base > 1 else 0.0
-    longest = allowed + int(min(max(to_cap, 0.0), MAX_EXPONENT))
+    longest = min(longest, allowed + int(min(max(to_cap, 0.0), MAX_EXPONENT)))
     tokens, lengths = dry_repeats(history, table, vocab_size, allowed, longest)
     amounts = np.empty(len(tokens), np.float32)
     for i in range(len(tokens)):
@@ -137,11 +158,17 @@ def _penalties(
     return tokens, amounts
 
 
-@kernel(*for_histories(IDS32, LOGITS, FLOAT, FLOAT, INT))
+@kernel(*for_histories(IDS32, LOGITS, FLOAT, FLOAT, INT, INT))
 def _subtract_penalties(
-    history: Ids, table: Ids, logits: Floats, multiplier: float, base: float, allowed: int
+    history: Ids,
+    table: Ids,
+    logits: Floats,
+    multiplier: float,
+    base: float,
+    allowed: int,
+    longest: int,
 ) -> None:
-    tokens, amounts = _penalties(history, table, len(logits), multiplier, base, allowed)
+    tokens, amounts = _penalties(history, table, len(logits), multiplier, base, allowed, longest)
     for i in range(len(tokens)):
         if logits[tokens[i]] >= LEAST_LIVE:
             logits[tokens[i]] -= amounts[i]
