@@ -15,12 +15,13 @@ from samplerkit.text.vocabulary import Vocabulary
 from tests.support.tokenizers import SENTENCEPIECE, TEKKEN, mistral
 
 DRY = {"dry_multiplier": 0.8}
-CHAT = Settings.load("chat").model_dump(exclude_defaults=True)
+CHAT = {name: value for name, value in Settings.load("chat") if name.startswith("dry_")}
 COLUMNS = {
     "No DRY": {},
     "DRY": DRY,
     "Whole words": DRY | {"dry_whole_words": True},
-    "`chat`": {name: value for name, value in CHAT.items() if name.startswith("dry_")},
+    "Allowed 3": CHAT | {"dry_spares_copies": False},
+    "`chat`": CHAT,
 }
 HEADER = f"| | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}"
 CLASS = """

@@ -53,7 +53,8 @@ class Recorder(TorchDispatchMode):
             self.allocated += 0 if same_memory else sum(t.nbytes for t in outputs)
             for tensor in [] if same_memory else outputs:
                 self._hold(tensor.untyped_storage())
-            name = args[-5].partition(":")[2] if name == "run_pass" else name
+            if name == "run_pass":
+                name = next(it for it in args if isinstance(it, str)).partition(":")[2]
             self.launches += [] if name in NOT_A_LAUNCH else [name]
         return result
 

@@ -118,7 +118,7 @@ def test_tables_stay_whole_as_they_come_go_and_overflow(monkeypatch):
         live = [table for table in live if rng.random() < 0.8]
         live.append(rng.integers(1, 99, rng.integers(1, 60), np.int32))
         starts = pool.place({id(table): table for table in live})
-        words = torch.cat([pool.near, pool.far]).numpy()
+        words = torch.cat([pool.resident, pool.spilled]).numpy()
         assert not words[: len(table_pool.NO_TABLE)].any()
         for table in live:
             assert np.array_equal(words[starts[id(table)] :][: len(table)], table)

@@ -150,4 +150,4 @@ def test_and_when_histories_tables_and_scratch_outgrow_their_room():
         patch.object(table_pool, "POOL_BYTES", 4 * 22),
     ):
         slots = play(DeviceSlots, 4, 1, steps=8)
-    assert slots._pool.far is not slots._pool.near
+    assert slots._pool.spilled is not slots._pool.resident

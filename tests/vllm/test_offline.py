@@ -150,7 +150,7 @@ def test_histories_and_tables_that_the_gpu_has_no_room_for_are_read_from_the_hos
     ):
         oracle.check_greedy(Request(oracle.loop, DRY, 3))
         pool = offline.processors(llm)[0]._slots._pool
-    assert pool.far is not pool.near
+    assert pool.spilled is not pool.resident
 
 
 def test_the_engines_profiling_sees_the_scratch(llm):

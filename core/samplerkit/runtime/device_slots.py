@@ -68,7 +68,6 @@ class DeviceSlots(Slots[Tensor]):
         self._memory = MemoryLines(self._places, vocab_size, host_memory)
         self._reads_history = np.zeros(len(tokens), bool)
         self._expected_lengths = np.zeros(len(tokens), np.int64)
-        self._counters = torch.zeros(0, dtype=torch.int32, device=self._device)
         # The slots whose chains the device does not know of yet.
         self._changed: set[int] = set()
 
@@ -114,11 +113,8 @@ class DeviceSlots(Slots[Tensor]):
         if moved or grown:
             # A copy, since on a CPU the tensor would share the array.
             self._device_places = upload(self._places.copy(), self._device)
-        if len(self._counters) < len(logits):
-            self._counters = self._counters.new_zeros(len(logits))
         table, cache, lines = self._table, self._cache.words, self._memory.lines
         inputs = launches.Inputs(
-            counters=self._counters,
             cache=cache,
             memory=cache if lines is None else lines,
             tokens=self._tokens,
@@ -130,8 +126,8 @@ class DeviceSlots(Slots[Tensor]):
             lengths=self._lengths.int(),
             places=self._device_places,
             records=table.records,
-            near=table.near,
-            far=table.far,
+            resident_tables=table.resident_tables,
+            spilled_tables=table.spilled_tables,
         )
         with as_float32(logits) as work:
             batch = SlotBatch(work, table, inputs, longest, self._changed)

@@ -10,8 +10,8 @@ _PLACE_WIDTH = tl.constexpr(layout.PLACE_WIDTH)
 
 # Triton would compile again whenever one of these is 1 or changes its alignment.
 _VARYING = """
-    scratch counters cache memory tokens slots positions input_ids draft_numbers lengths places
-    records near far record_width near_size scratch_size first_row stage
+    scratch cache memory tokens slots positions input_ids draft_numbers lengths places records
+    resident_tables spilled_tables record_width resident_size scratch_size first_row stage argument
 """
 _kernel: Decorator = triton.jit(do_not_specialize=_VARYING.split())
 
@@ -20,7 +20,6 @@ _kernel: Decorator = triton.jit(do_not_specialize=_VARYING.split())
 def run_pass(
     logits: tl.tensor,
     scratch: tl.tensor,
-    counters: tl.tensor,
     cache: tl.tensor,
     memory: tl.tensor,
     tokens: tl.tensor,
@@ -31,28 +30,30 @@ def run_pass(
     lengths: tl.tensor,
     places: tl.tensor,
     records: tl.tensor,
-    near: tl.tensor,
-    far: tl.tensor,
+    resident_tables: tl.tensor,
+    spilled_tables: tl.tensor,
     vocab_size: tl.tensor,
     record_width: tl.tensor,
-    near_size: tl.tensor,
+    resident_size: tl.tensor,
     scratch_size: tl.tensor,
     first_row: tl.tensor,
     stage: tl.tensor,
+    argument: tl.tensor,
     BODY: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     number = first_row + tl.program_id(1).to(tl.int64)
     slot, drafts = tl.load(slots + number), tl.load(draft_numbers + number)
     length = tl.load(positions + number).to(tl.int32) + 1
+    # A chunk of prefill that is not the last one samples nothing.
+    samples = length - drafts >= tl.load(lengths + slot)
     record = records + slot * record_width
     turn = 0
     start = tl.load(record + SEQUENCE)
     while (start >= 0) & (tl.load(record + tl.maximum(start, 0) + STAGE) != stage):
         turn += 1
         start = tl.load(record + SEQUENCE + turn)
-    # A chunk of prefill that is not the last one samples nothing.
-    if (start >= 0) & (length - drafts >= tl.load(lengths + slot)):
+    if (start >= 0) & samples:
         row = Row(
             logits + number * vocab_size,
             vocab_size,
@@ -67,11 +68,11 @@ def run_pass(
             tokens,
             cache,
             memory,
-            near,
-            near_size,
-            far,
+            resident_tables,
+            resident_size,
+            spilled_tables,
             scratch + (number - first_row) * scratch_size,
             scratch_size,
-            counters + number,
+            argument,
         )
         BODY(row, BLOCK)

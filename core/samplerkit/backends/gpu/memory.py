@@ -3,9 +3,7 @@
 import triton.language as tl
 
 from samplerkit.backends import layout
-from samplerkit.backends.gpu.lines import Line, load_block, tokens_at
 from samplerkit.backends.gpu.records import INFINITY, Row, jit, load_float
-from samplerkit.backends.gpu.statistics import Statistics
 
 _MEMORY, _STATES, _POSITIONS, _DRAWN_AT, _PENDING, _LOG_P = (
     tl.constexpr(getattr(layout, name))
@@ -43,13 +41,8 @@ def remember_state(row: Row, state: tl.tensor) -> None:
 
 
 @jit
-def remember_log_p(row: Row, line: Line, statistics: Statistics, BLOCK: tl.constexpr) -> None:
+def remember_log_p(row: Row, tokens: tl.tensor, log_p: tl.tensor, live: tl.tensor) -> None:
     """Of the live tokens only, since the memory may lie across PCIe."""
-    entries = row.memory + tl.load(row.place + _MEMORY) + _LOG_P
-    for start in range(0, line.size, BLOCK):
-        at, values = load_block(line, start, BLOCK)
-        live = values > -INFINITY
-        entry = entries + tokens_at(line, at, live)
-        log_p = values - statistics.best - tl.log(statistics.total)
-        tl.store(entry, log_p.to(tl.int32, bitcast=True), mask=live)
-        tl.store(entry + row.vocab_size, row.length, mask=live)
+    entries = row.memory + tl.load(row.place + _MEMORY) + _LOG_P + tokens
+    tl.store(entries, log_p.to(tl.int32, bitcast=True), mask=live)
+    tl.store(entries + row.vocab_size, row.length, mask=live)

@@ -15,6 +15,8 @@ class Split(Enum):
     BY_TILE = "tile"
     # They take blocks of the history in turn. A short history may get only one.
     BY_HISTORY = "history"
+    # One program has the whole row. Its block is a tile.
+    NONE = "none"
 
 
 class Pass(NamedTuple):
@@ -22,6 +24,12 @@ class Pass(NamedTuple):
 
     body: Any
     split: Split
+    # The body finds it in `row.argument`.
+    argument: int = 0
+    warps: int = 8
+    # The most for a thread, where the compiler takes such a limit. It then uses nearly all of them.
+    # With 64, half of an SM's warps are resident.
+    registers: int = 64
 
 
 class Kernels(NamedTuple):

@@ -47,14 +47,14 @@ class Row(NamedTuple):
     cache: tl.tensor
     memory: tl.tensor
     # The batch's tables: those on the device, their size, and those that did not fit there.
-    near: tl.tensor
-    near_size: tl.tensor
-    far: tl.tensor
+    resident_tables: tl.tensor
+    resident_size: tl.tensor
+    spilled_tables: tl.tensor
     # So many int32 words, which last from a step's first pass to its last.
     scratch: tl.tensor
     scratch_size: tl.tensor
-    # Zero before and after each launch.
-    counter: tl.tensor
+    # The pass's own, for a body that is launched more than once.
+    argument: tl.tensor
 
 
 def parameter(step: Any, name: str) -> tl.constexpr:
@@ -71,7 +71,8 @@ def load_float(pointer: tl.tensor) -> tl.tensor:
 def table_at(row: Row, word: tl.tensor) -> tl.tensor:
     """The table whose start is in this word of the record, such as `row.block + TABLE`."""
     start = tl.load(word)
-    return tl.where(start < row.near_size, row.near + start, row.far + (start - row.near_size))
+    spilled = row.spilled_tables + (start - row.resident_size)
+    return tl.where(start < row.resident_size, row.resident_tables + start, spilled)
 
 
 @jit

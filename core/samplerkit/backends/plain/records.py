@@ -15,8 +15,8 @@ class StepRecords:
 
     records: Tensor
     # The tables that are on the device, and after them those that did not fit there.
-    near: Tensor
-    far: Tensor
+    resident_tables: Tensor
+    spilled_tables: Tensor
     columns: Columns
     host_records: Ids
     host_tables: dict[int, Ids]  # By their start.
@@ -29,11 +29,12 @@ class StepRecords:
 
     def words(self, index: Tensor) -> Tensor:
         """Words of the tables. An index past their end gives any word."""
-        near = self.near.take(index.clamp(0, len(self.near) - 1))
-        if self.far is self.near:
-            return near
-        far = self.far.take((index - len(self.near)).clamp(0, len(self.far) - 1))
-        return near.where(index < len(self.near), far)
+        size = len(self.resident_tables)
+        resident = self.resident_tables.take(index.clamp(0, size - 1))
+        if self.spilled_tables is self.resident_tables:
+            return resident
+        spilled = self.spilled_tables.take((index - size).clamp(0, len(self.spilled_tables) - 1))
+        return resident.where(index < size, spilled)
 
     def tables_on_host(self) -> list[Ids]:
         """The distinct tables of the slots that have the step on."""

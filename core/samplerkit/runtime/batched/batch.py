@@ -48,7 +48,7 @@ class Batch(ABC):
 
         # They read no history, and so need not be compiled for each type of one.
         inputs = inputs._replace(tokens=inputs.cache)
-        launches.launch(kernels_for(self.table.steps_in(stage)), self.logits, inputs, stage, 0)
+        launches.launch(kernels_for(self.table.branches_in(stage)), self.logits, inputs, stage, 0)
 
     def run_history_kernels(self, step: Step, stage: int) -> bool:
         """False if the step has none that can run."""

@@ -155,9 +155,8 @@ def _batch_of(
             places[row, MEMORY] = lines[stage] * line_width
             lines[stage] += 1
     moved = upload(words, logits.device)
-    counters, zeros = moved.select(0, 2).view(torch.int32).view(2, rows).unbind()
+    zeros = moved.select(0, 2).view(torch.int32)
     inputs = launches.Inputs(
-        counters=counters,
         cache=zeros,
         memory=zeros,
         tokens=zeros if tokens is None else tokens,
@@ -168,8 +167,8 @@ def _batch_of(
         lengths=zeros,
         places=moved.narrow(0, 3, PLACE_WIDTH).view(rows, PLACE_WIDTH),
         records=table.records,
-        near=table.near,
-        far=table.far,
+        resident_tables=table.resident_tables,
+        spilled_tables=table.spilled_tables,
     )
     longest = max((member.length for member in members.values()), default=0)
     return ChainBatch(logits, table, inputs, longest, members, tokens)

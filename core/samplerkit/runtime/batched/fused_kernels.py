@@ -1,163 +1,167 @@
-"""The two passes that run a stage of cuts and temperature, with one read and one write of a row.
+"""The passes that run a stage of cuts and temperature, with one read and one write of a row.
 
-`scan` has a program for each tile, which reads it and notes its statistics and peaks. The last of
-a row's programs to finish gathers the best tokens and runs the steps on those. If the first cut
-would keep more, it gathers more; past half a tile of them, it works on the row itself.
+    scan            reads each tile, and notes its peaks and the statistics for the first step
+    solve           one program runs the steps, on a list of the best tokens
+    mark            for a cut that ends below that list, marks the tokens near its end
+    sort, merge     for `tfs` that the list cannot settle, rank the whole row
+    mask, reshape   one of them writes each tile as the solver has planned
 
-`write` masks the groups that were not gathered. For a step that cuts nothing, it reshapes its tile.
+The solver is launched again after `mark` and after `merge`. A row that does not wait for a pass
+leaves it at once. No program reads what another of the same launch writes.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from functools import lru_cache
 
 import triton.language as tl
 
-from samplerkit.backends.gpu.lines import Line, load_block
+from samplerkit.backends.gpu.kept import Kept, gaps_of, logits_of, only_kept, scalar
+from samplerkit.backends.gpu.lines import Line
+from samplerkit.backends.gpu.memory import remember_log_p
 from samplerkit.backends.gpu.passes import Kernels, Pass, Split
+from samplerkit.backends.gpu.ranking import merge_run, sort_line
 from samplerkit.backends.gpu.records import BRANCH, INFINITY, MASKED_FROM, Row, jit
-from samplerkit.backends.gpu.statistics import PART_WIDTH, Statistics, combine, measure_part
-from samplerkit.backends.gpu.survivors import Survivors, floor_for, gather, put_back
-from samplerkit.runtime.batched import launches
-from samplerkit.runtime.batched.fused_steps import (
-    LEADING_TEMPERATURE,
-    XTC,
-    advance_state,
-    reshape,
-    run_steps,
+from samplerkit.backends.gpu.statistics import PART_WIDTH, measure_tile
+from samplerkit.backends.gpu.survivors import GROUP, mark_tile, own_groups
+from samplerkit.runtime.batched import fused_stages
+from samplerkit.runtime.batched.fused_scratch import (
+    KEPT_TOTAL,
+    MARK,
+    MERGE,
+    RESHAPING_BLOCK,
+    SCAN,
+    STATE,
+    WAITS_FOR,
+    Scratch,
+    load_band,
+    load_kept,
+    scratch_of,
+    scratch_size,
 )
-from samplerkit.steps import Step
-from samplerkit.steps.builtin.temperature_gpu import fixed_temperature
-from samplerkit.text.token_set import LARGEST_VOCABULARY
+from samplerkit.runtime.batched.fused_stages import ADAPTIVE_P, BRANCH_SHIFT, SMOOTHING
+from samplerkit.runtime.batched.fused_steps import run_stage, scale_of_scan
+from samplerkit.steps.builtin.adaptive_p_gpu import adaptive_logits
+from samplerkit.steps.builtin.smoothing_gpu import smoothed
 
-# A group is one line of the GPU's cache. A wider block would need so many registers that fewer
-# tiles were read at a time.
-_WIDEST_GROUP, _WIDEST_BLOCK = tl.constexpr(32), tl.constexpr(2048)
-_MOST_TILES = tl.constexpr(LARGEST_VOCABULARY // launches.WIDEST_TILE)
-# The first gathering takes one group in this many, and each further one so many times more.
-_FIRST_SHARE, _GROWTH = tl.constexpr(128), tl.constexpr(8)
-# What `scan` leaves for `write`: the floor of the groups that it gathered, and the state.
-_FLOOR, _STATE, _PLAN_WIDTH = map(tl.constexpr, range(3))
+# How many values a program takes at a time. More would not fit its registers.
+_BLOCK = tl.constexpr(1024)
 
 
-class Scratch(NamedTuple):
-    plan: tl.tensor
-    parts: tl.tensor
-    survivors: Survivors
-    # As wide as the row, if the stage has a step that sorts.
-    spare: tl.tensor
+@lru_cache(maxsize=256)
+def kernels_for(codes: frozenset[int]) -> Kernels:
+    """For a stage whose steps have these codes."""
+
+    def any_has(flag: tl.constexpr) -> bool:
+        return any(code & flag.value for code in codes)
+
+    sorts, merges = any_has(fused_stages.SORTS), any_has(fused_stages.MAY_MERGE)
+    last_codes = [code for code in codes if code & fused_stages.ENDS_STAGE.value]
+    passes = [Pass(scan, Split.BY_TILE, warps=4), _solve_after(SCAN)]
+    if any_has(fused_stages.MAY_MARK):
+        passes += [Pass(mark, Split.BY_TILE), _solve_after(MARK)]
+    if merges:
+        passes += [Pass(sort, Split.BY_TILE), Pass(merge, Split.BY_TILE), _solve_after(MERGE)]
+    if not all(map(fused_stages.reshapes, last_codes)):
+        passes.append(Pass(mask, Split.BY_TILE, warps=4, registers=48))
+    if any(map(fused_stages.reshapes, last_codes)):
+        passes.append(Pass(reshape, Split.BY_TILE))
+    return Kernels(tuple(passes), lambda vocab_size, _: scratch_size(vocab_size, sorts, merges))
 
 
-def kernels_for(steps: Sequence[Step]) -> Kernels:
-    sorts = any(step.name == "tfs" for step in steps)
-
-    def scratch_size(vocab_size: int, _: int) -> int:
-        tile = launches.tile_size(vocab_size)
-        padded = -(-vocab_size // tile) * tile
-        groups = padded // min(tile // 8, _WIDEST_GROUP.value)
-        return int(_PLAN_WIDTH.value + 3 * groups + tile + sorts * vocab_size)
-
-    return Kernels((Pass(scan, Split.BY_TILE), Pass(write, Split.BY_TILE)), scratch_size)
-
-
-@jit
-def _scratch_of(row: Row, TILE: tl.constexpr, GROUP: tl.constexpr) -> Scratch:
-    # A block has at least 8 groups, so the parts fit in as many words as the peaks.
-    size, words = tl.num_programs(0) * (TILE // GROUP), row.scratch
-    floats = words.to(tl.pointer_type(tl.float32))
-    peaks = _PLAN_WIDTH + size
-    groups, logits = peaks + size, peaks + 2 * size
-    room = tl.full([], TILE // 2, tl.int32)
-    survivors = Survivors(
-        floats + peaks, words + groups, floats + logits, words + logits + room, room
-    )
-    return Scratch(floats, floats + _PLAN_WIDTH, survivors, floats + logits + TILE)
-
-
-@jit
-def _own_tile(row: Row, TILE: tl.constexpr) -> Line:
-    first = tl.program_id(0) * TILE
-    size = tl.minimum(row.vocab_size - first, TILE)
-    return Line(row.logits + first, size, 0 * size, row.scratch, first)
+def _solve_after(finished: tl.constexpr) -> Pass:
+    # Two such programs fit an SM, so a large GPU solves 256 rows at once.
+    return Pass(solve, Split.NONE, finished.value, warps=4, registers=255)
 
 
 @jit
 def scan(row: Row, TILE: tl.constexpr) -> None:
-    GROUP: tl.constexpr = _WIDEST_GROUP if TILE > 8 * _WIDEST_GROUP else TILE // 8
-    BLOCK: tl.constexpr = _WIDEST_BLOCK if TILE > _WIDEST_BLOCK else TILE
-    scratch, tile, tiles = (
-        _scratch_of(row, TILE, GROUP),
-        tl.program_id(0),
-        tl.num_programs(0),
-    )
-    _, values = load_block(_own_tile(row, TILE), 0, TILE)
-    scale = tl.full([], 1, tl.float32)
-    if tl.load(row.block + BRANCH) == LEADING_TEMPERATURE:
-        scale /= fixed_temperature(row.block)
+    scratch = scratch_of(row, TILE)
+    tokens = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    values = tl.load(row.logits + tokens, mask=tokens < row.vocab_size, other=-INFINITY)
+    values = tl.where(values > MASKED_FROM, values, -INFINITY)
     peaks = tl.max(tl.reshape(values, [TILE // GROUP, GROUP]), 1)
-    tl.store(scratch.survivors.peaks + tile * (TILE // GROUP) + tl.arange(0, TILE // GROUP), peaks)
-    measure_part(values, scale, scratch.parts + tile * PART_WIDTH)
+    groups, _ = own_groups(TILE)
+    tl.store(scratch.survivors.peaks + groups, peaks)
+    part, needs = scratch.parts + tl.program_id(0) * PART_WIDTH, tl.load(row.block + BRANCH)
+    measure_tile(values, tl.max(peaks, 0), scale_of_scan(row), needs, part)
 
-    # The barriers extend the counter's release and acquire from one thread to the whole program.
-    tl.debug_barrier()
-    if tl.atomic_add(row.counter, 1, sem="acq_rel") == tiles - 1:
+
+@jit
+def solve(row: Row, TILE: tl.constexpr) -> None:
+    BLOCK: tl.constexpr = _BLOCK if TILE > _BLOCK else TILE
+    scratch = scratch_of(row, TILE)
+    if tl.load(scratch.ints + WAITS_FOR, mask=row.argument != SCAN, other=SCAN) == row.argument:
+        run_stage(row, scratch, BLOCK)
+
+
+@jit
+def mark(row: Row, TILE: tl.constexpr) -> None:
+    scratch = scratch_of(row, TILE)
+    if tl.load(scratch.ints + WAITS_FOR) == MARK:
+        mark_tile(row, scratch.survivors, load_kept(scratch), load_band(scratch), TILE)
+
+
+@jit
+def sort(row: Row, TILE: tl.constexpr) -> None:
+    BLOCK: tl.constexpr = _BLOCK if TILE > _BLOCK else TILE
+    scratch, first = scratch_of(row, TILE), tl.program_id(0) * TILE
+    if tl.load(scratch.ints + WAITS_FOR) == MERGE:
+        size, is_list = tl.minimum(row.vocab_size - first, TILE), tl.full([], False, tl.int1)
+        tile = Line(row.logits + first, size, is_list, row.scratch, scalar(INFINITY))
+        run_size = sort_line(tile, load_kept(scratch), scratch.ranking.runs + first, BLOCK)
+        tl.store(scratch.ranking.run_sizes + tl.program_id(0), run_size)
+
+
+@jit
+def merge(row: Row, TILE: tl.constexpr) -> None:
+    BLOCK: tl.constexpr = _BLOCK if TILE > _BLOCK else TILE
+    scratch = scratch_of(row, TILE)
+    if tl.load(scratch.ints + WAITS_FOR) == MERGE:
+        merge_run(scratch.ranking, TILE, BLOCK)
+
+
+@jit
+def mask(row: Row, TILE: tl.constexpr) -> None:
+    scratch = scratch_of(row, TILE)
+    kept = load_kept(scratch)
+    if tl.load(scratch.ints + RESHAPING_BLOCK) < 0:
+        groups, tokens = own_groups(TILE)
+        peaks = _peaks_if_cut(scratch, kept, groups)
+        # XTC alone changes only the groups of the likeliest tokens.
+        all_change = (kept.low > -INFINITY) | (kept.temperature != 1) | (kept.shift != 0)
+        changes = (peaks >= tl.where(all_change, -INFINITY, kept.high)) & (tokens < row.vocab_size)
+        values = tl.load(row.logits + tokens, mask=changes & (peaks >= kept.low), other=-INFINITY)
+        tl.store(row.logits + tokens, logits_of(kept, only_kept(kept, values)), mask=changes)
+
+
+@jit
+def reshape(row: Row, TILE: tl.constexpr) -> None:
+    scratch = scratch_of(row, TILE)
+    kept, start = load_kept(scratch), tl.load(scratch.ints + RESHAPING_BLOCK)
+    if start >= 0:
+        block = row.record + start
+        branch = tl.load(block + BRANCH) >> BRANCH_SHIFT
+        groups, tokens = own_groups(TILE)
+        reaches = (_peaks_if_cut(scratch, kept, groups) >= kept.low) & (tokens < row.vocab_size)
+        values = only_kept(kept, tl.load(row.logits + tokens, mask=reaches, other=-INFINITY))
+        logits = logits_of(kept, values)
+        live = logits > MASKED_FROM
+        if branch == SMOOTHING:
+            logits = smoothed(logits, logits_of(kept, kept.best), block)
+        else:
+            log_p = gaps_of(kept, values) - tl.log(tl.load(scratch.floats + KEPT_TOTAL))
+            remember_log_p(row, tokens, log_p, live)
+            if branch == ADAPTIVE_P:
+                logits = adaptive_logits(tl.exp(log_p), tl.load(scratch.floats + STATE), block)
+        # A small tile is loaded by several warps, of which only one stores it.
         tl.debug_barrier()
-        tl.store(row.counter, 0)
-        state = advance_state(row)
-        floor = tl.full([], -INFINITY, tl.float32)
-        if tl.load(row.block + BRANCH) <= LEADING_TEMPERATURE:
-            whole = combine(scratch.parts, tiles, scale, _MOST_TILES)
-            # A row with no live token, or a forced infinite one, has no distribution to work on.
-            if tl.abs(whole.best) < INFINITY:
-                floor = _solve(row, scratch, whole, state, GROUP, BLOCK)
-        tl.store(scratch.plan + _FLOOR, floor)
-        tl.store(scratch.plan + _STATE, state)
+        logits = tl.where(live, logits, -INFINITY)
+        tl.store(row.logits + tokens, logits, mask=tokens < row.vocab_size)
 
 
 @jit
-def _solve(
-    row: Row,
-    scratch: Scratch,
-    whole: Statistics,
-    state: tl.tensor,
-    GROUP: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> tl.tensor:
-    """Run the stage. Returns the floor below which groups are still to be masked."""
-    survivors = scratch.survivors
-    wanted = tl.cdiv(row.vocab_size, GROUP * _FIRST_SHARE)
-    floor = tl.full([], MASKED_FROM, tl.float32)
-    groups, size = 0, 0
-    suffices = tl.full([], False, tl.int1)
-    while ~suffices:
-        floor = floor_for(row, survivors.peaks, wanted, GROUP, 2 * BLOCK)
-        groups, size = gather(row, survivors, floor, GROUP, BLOCK)
-        fits = size <= survivors.room
-        values, listed = tl.where(fits, survivors.logits, row.logits), tl.where(fits, size, 0)
-        line = Line(
-            values, tl.where(fits, size, row.vocab_size), listed, survivors.tokens, 0 * size
-        )
-        suffices = run_steps(row, line, whole, state, scratch.parts, scratch.spare, BLOCK)
-        # By smaller steps as the room fills, so that the last gathering that fits is not skipped.
-        wanted = tl.minimum(wanted * _GROWTH, wanted + survivors.room // 4)
-    # XTC alone leaves the tokens that were not gathered as they are.
-    cuts = (size <= survivors.room) & (tl.load(row.block + BRANCH) != XTC)
-    if size <= survivors.room:
-        put_back(row, survivors, tl.where(cuts, groups, 0), size, GROUP, BLOCK)
-    return tl.where(cuts, floor, -INFINITY)
-
-
-@jit
-def write(row: Row, TILE: tl.constexpr) -> None:
-    GROUP: tl.constexpr = _WIDEST_GROUP if TILE > 8 * _WIDEST_GROUP else TILE // 8
-    BLOCK: tl.constexpr = _WIDEST_BLOCK if TILE > _WIDEST_BLOCK else TILE
-    scratch, tile = _scratch_of(row, TILE, GROUP), _own_tile(row, TILE)
-    if tl.load(row.block + BRANCH) <= LEADING_TEMPERATURE:
-        group = tl.arange(0, TILE // GROUP)[:, None]
-        peaks = tl.load(scratch.survivors.peaks + tile.first // GROUP + group)
-        at = group * GROUP + tl.arange(0, GROUP)[None, :]
-        masked = (peaks < tl.load(scratch.plan + _FLOOR)) & (at < tile.size)
-        tl.store(tile.logits + at, -INFINITY, mask=masked)
-    else:
-        whole = combine(scratch.parts, tl.num_programs(0), 1.0, _MOST_TILES)
-        if tl.abs(whole.best) < INFINITY:
-            reshape(row, tile, whole, row.block, tl.load(scratch.plan + _STATE), BLOCK)
+def _peaks_if_cut(scratch: Scratch, kept: Kept, groups: tl.tensor) -> tl.tensor:
+    """As [groups, 1]. Without a cut they decide nothing, and are not read."""
+    peaks = tl.zeros_like(groups).to(tl.float32)
+    if (kept.low > -INFINITY) | (kept.high < INFINITY):
+        peaks = tl.load(scratch.survivors.peaks + groups)
+    return peaks[:, None]

@@ -1,212 +1,263 @@
-"""The steps that the fused kernels run, and which of them can share a stage.
-
-A step cannot ask to be fused. It is if this file has a branch for it, and otherwise runs in torch.
-"""
-
-from collections.abc import Iterator, Sequence
-from typing import Any
+"""The solver: one program runs the steps of a row's stage, and plans how the row is written."""
 
 import triton.language as tl
 
 from samplerkit.backends import threshold
-from samplerkit.backends.gpu.lines import Line, crossing, keep_between, least_of, score_of
-from samplerkit.backends.gpu.memory import remember_log_p, remember_state
+from samplerkit.backends.gpu.kept import Kept, everything, keep_from, scalar, value_at
+from samplerkit.backends.gpu.lines import Line, whole_row
+from samplerkit.backends.gpu.memory import remember_state
 from samplerkit.backends.gpu.records import (
     BRANCH,
     INFINITY,
     MIN_KEEP,
     PARAMETERS,
     SEQUENCE,
-    STAGE,
     Row,
     jit,
     load_float,
 )
-from samplerkit.backends.gpu.statistics import Statistics, measure
-from samplerkit.steps import Step, ThresholdCut
-from samplerkit.steps.builtin.adaptive_p_gpu import adaptive_p_state, apply_adaptive_p
-from samplerkit.steps.builtin.mirostat_gpu import mirostat_floor, mirostat_state
-from samplerkit.steps.builtin.smoothing_gpu import apply_smoothing
-from samplerkit.steps.builtin.temperature import is_dynamic
-from samplerkit.steps.builtin.temperature_gpu import apply_temperature
-from samplerkit.steps.builtin.tfs_gpu import leaves_few, tfs_floor
+from samplerkit.backends.gpu.search import Goal, keep_scores_from, top_score
+from samplerkit.backends.gpu.statistics import SPREAD, TOTAL, Statistics, combine, measure
+from samplerkit.backends.gpu.survivors import GROUP, floor_for
+from samplerkit.runtime.batched.fused_cuts import line_down_to, search, tail_free_floor
+from samplerkit.runtime.batched.fused_scratch import (
+    KEPT_TOTAL,
+    MARK,
+    MERGE,
+    NOTHING,
+    RESHAPING_BLOCK,
+    SCAN,
+    STATE,
+    TURN,
+    WAITS_FOR,
+    Scratch,
+    load_goal,
+    load_kept,
+    store_kept,
+)
+from samplerkit.runtime.batched.fused_stages import (
+    ADAPTIVE_P,
+    BRANCH_SHIFT,
+    ENDS_STAGE,
+    HEAD_GROUPS,
+    LEADING_TEMPERATURE,
+    MAY_MARK,
+    MAY_MERGE,
+    MIROSTAT,
+    SEARCHES,
+    SORTS,
+    TEMPERATURE,
+    TFS,
+    THRESHOLD,
+    TOP_K,
+    TOP_P,
+    TYPICAL,
+    XTC,
+)
+from samplerkit.steps.builtin.adaptive_p_gpu import adaptive_p_state
+from samplerkit.steps.builtin.mirostat_gpu import mirostat_gap, mirostat_state
+from samplerkit.steps.builtin.temperature_gpu import apply_temperature, fixed_temperature
 from samplerkit.steps.builtin.top_k_gpu import top_k_count
-from samplerkit.steps.builtin.top_p_gpu import top_p_floor
-from samplerkit.steps.builtin.typical_gpu import typical_floor
-from samplerkit.steps.builtin.xtc_gpu import apply_xtc
+from samplerkit.steps.builtin.top_p_gpu import top_p_mass
+from samplerkit.steps.builtin.typical_gpu import typical_centre, typical_mass
+from samplerkit.steps.builtin.xtc_gpu import apply_xtc, xtc_fires, xtc_floor
 
-# Cuts come first. From LEADING_TEMPERATURE on, a step reshapes each logit by itself.
-_THRESHOLD, _TOP_K, _TOP_P, _TYPICAL, _MIROSTAT, _TFS, XTC = map(tl.constexpr, range(7))
-LEADING_TEMPERATURE, _TEMPERATURE, _SMOOTHING, _ADAPTIVE_P = map(tl.constexpr, range(7, 11))
-_BRANCHES = {
-    "top_k": _TOP_K,
-    "top_p": _TOP_P,
-    "typical": _TYPICAL,
-    "mirostat": _MIROSTAT,
-    "tfs": _TFS,
-    "xtc": XTC,
-    "temperature": _TEMPERATURE,
-    "smoothing": _SMOOTHING,
-    "adaptive_p": _ADAPTIVE_P,
-}
 _TERMS = tl.constexpr(len(threshold.Threshold._fields))
 _THRESHOLDS = tl.constexpr(threshold.MOST_THRESHOLDS)
-# Below this, dividing the logits rounds too differently from scaling their gaps.
-_LEAST_LEADING_TEMPERATURE = 0.01
-
-
-def branch_of(step: Step) -> int | None:
-    branch = _THRESHOLD if isinstance(step, ThresholdCut) else _BRANCHES.get(step.name)
-    return None if branch is None else int(branch.value)
-
-
-def assign_branches(steps: Sequence[Step], settings: Any) -> Iterator[tuple[int | None, bool]]:
-    """For each step of a chain: its branch, if any, and whether it shares the previous one's stage.
-
-    A stage starts with a cut, or with a fixed temperature and a cut, and all that follows runs on
-    the survivors. Any other step has a stage to itself.
-    """
-    branches = [*map(branch_of, steps), None]
-    is_cut = [branch is not None and branch < _TFS.value for branch in branches]
-    may_lead = not is_dynamic(settings) and settings.temperature >= _LEAST_LEADING_TEMPERATURE
-    is_open = False
-    for turn, branch in enumerate(branches[:-1]):
-        # One program would take milliseconds to sort most of a row. Torch does it with many.
-        if branch == _TFS.value and not (is_open and leaves_few(steps[:turn], settings)):
-            branch = None
-        shares = is_open and branch is not None
-        if not shares and branch == _TEMPERATURE.value and may_lead and is_cut[turn + 1]:
-            branch = LEADING_TEMPERATURE.value
-        is_open = shares or is_cut[turn] or branch == LEADING_TEMPERATURE.value
-        yield branch, shares
 
 
 @jit
-def advance_state(row: Row) -> tl.tensor:
-    """The state after the newest draw, if the stage has a stateful step. That is a chain's last."""
-    turn = row.turn
-    while tl.load(row.record + SEQUENCE + turn + 1) >= 0:
+def scale_of_scan(row: Row) -> tl.tensor:
+    """The scan takes the statistics that the logits have once they are multiplied by this."""
+    scale = scalar(1)
+    if tl.load(row.block + BRANCH) >> BRANCH_SHIFT == LEADING_TEMPERATURE:
+        scale /= fixed_temperature(row.block)
+    return scale
+
+
+@jit
+def run_stage(row: Row, scratch: Scratch, BLOCK: tl.constexpr) -> None:
+    """Begin after the scan, or go on after the pass that is the row's argument."""
+    needs = tl.load(row.block + BRANCH)
+    best, scanned = combine(scratch.parts, scratch.tiles, scale_of_scan(row), needs, BLOCK)
+    if row.argument == SCAN:
+        turn, kept, state = row.turn, everything(best), _advance_state(row)
+    else:
+        turn, kept = tl.load(scratch.ints + TURN), load_kept(scratch)
+        state = tl.load(scratch.floats + STATE)
+    line, statistics, total = whole_row(row), scanned, scalar(1)
+    # The pass whose result this step gets. The scan's holds until a step changes the row.
+    given = row.argument
+    waits_for, reshaping_block = tl.full([], NOTHING, tl.int32), -1
+    # A row with no live token, or a forced infinite one, has no distribution to work on.
+    going = tl.abs(best) < INFINITY
+    while going:
+        start = tl.load(row.record + SEQUENCE + turn)
+        block = row.record + start
+        code = tl.load(block + BRANCH)
+        branch = code >> BRANCH_SHIFT
+        acts = tl.full([], True, tl.int1)
+        if branch == XTC:
+            acts = xtc_fires(row, block)
+        if acts:
+            line, statistics = _look(row, scratch, line, kept, scanned, block, given, BLOCK)
+            if branch == XTC:
+                kept = apply_xtc(row, line, kept, statistics, block, BLOCK)
+            elif (branch == LEADING_TEMPERATURE) | (branch == TEMPERATURE):
+                kept = apply_temperature(kept, statistics, block)
+            elif branch <= MIROSTAT:
+                kept, line, waits_for = _cut(
+                    row, scratch, line, kept, statistics, block, state, given, BLOCK
+                )
+        if waits_for == NOTHING:
+            turn += 1
+            reshaping_block = tl.where(branch >= MIROSTAT, start, -1)
+            total = statistics.total
+            if branch == MIROSTAT:
+                # It remembers each token's probability among those that it has kept.
+                line = line_down_to(row, scratch, line, kept, kept.low, BLOCK)
+                total = measure(line, kept, code, BLOCK).total
+        given = tl.where(branch == LEADING_TEMPERATURE, given, NOTHING)
+        going = (waits_for == NOTHING) & (code & ENDS_STAGE == 0)
+
+    # Every warp has to have read the earlier plan.
+    tl.debug_barrier()
+    tl.store(scratch.ints + WAITS_FOR, waits_for)
+    tl.store(scratch.ints + TURN, turn)
+    tl.store(scratch.ints + RESHAPING_BLOCK, reshaping_block)
+    tl.store(scratch.floats + STATE, state)
+    tl.store(scratch.floats + KEPT_TOTAL, total)
+    store_kept(scratch, kept)
+
+
+@jit
+def _advance_state(row: Row) -> tl.tensor:
+    """The state after the newest draw, if the stage has a stateful step. That is its last."""
+    turn, block = row.turn, row.block
+    while tl.load(block + BRANCH) & ENDS_STAGE == 0:
         turn += 1
-    block = row.record + tl.load(row.record + SEQUENCE + turn)
-    branch = tl.where(tl.load(block + STAGE) == row.stage, tl.load(block + BRANCH), -1)
-    state = tl.full([], 0, tl.float32)
-    if branch == _MIROSTAT:
+        block = row.record + tl.load(row.record + SEQUENCE + turn)
+    branch, state = tl.load(block + BRANCH) >> BRANCH_SHIFT, scalar(0)
+    if branch == MIROSTAT:
         state = mirostat_state(row, block)
         remember_state(row, state)
-    elif branch == _ADAPTIVE_P:
+    elif branch == ADAPTIVE_P:
         state = adaptive_p_state(row, block)
         remember_state(row, state)
     return state
 
 
 @jit
-def reshape(
+def _look(
     row: Row,
+    scratch: Scratch,
     line: Line,
-    statistics: Statistics,
+    kept: Kept,
+    scanned: Statistics,
     block: tl.tensor,
-    state: tl.tensor,
+    given: tl.tensor,
     BLOCK: tl.constexpr,
-) -> None:
-    branch = tl.load(block + BRANCH)
-    if branch <= _TEMPERATURE:
-        apply_temperature(line, statistics, block, BLOCK)
-    elif branch == _SMOOTHING:
-        apply_smoothing(line, statistics.best, block, BLOCK)
-    else:
-        apply_adaptive_p(row, line, statistics, block, state, BLOCK)
+) -> tuple[Line, Statistics]:
+    """The line and the statistics that a step works with."""
+    code, statistics, floor = tl.load(block + BRANCH), scanned, scalar(INFINITY)
+    if given == SCAN:
+        # With the statistics known, the best tokens are usually enough.
+        if code >> BRANCH_SHIFT == XTC:
+            floor = xtc_floor(kept, scanned, block)
+        elif code & (SEARCHES | SORTS):
+            wanted = _head_groups(row, block)
+            floor = floor_for(row, scratch.survivors.peaks, wanted, 4 * BLOCK)
+    elif (given == NOTHING) & (code & (TOTAL | SPREAD | SEARCHES | SORTS) != 0):
+        floor = kept.low
+    if floor < INFINITY:
+        line = line_down_to(row, scratch, line, kept, floor, BLOCK)
+    if given == NOTHING:
+        statistics = measure(line, kept, code, BLOCK)
+    return line, statistics
 
 
 @jit
-def run_steps(
+def _head_groups(row: Row, block: tl.tensor) -> tl.tensor:
+    """How many groups the first list is taken from."""
+    branch, count = tl.load(block + BRANCH) >> BRANCH_SHIFT, _least_count(row, block)
+    usual = tl.minimum(tl.maximum(tl.cdiv(row.vocab_size, GROUP) // 4, 1), HEAD_GROUPS)
+    is_unknown = (branch == TOP_P) | (branch == TYPICAL) | (branch == TFS)
+    return tl.minimum(tl.maximum(count, tl.where(is_unknown, usual, 0)), HEAD_GROUPS)
+
+
+@jit
+def _least_count(row: Row, block: tl.tensor) -> tl.tensor:
+    count = tl.maximum(tl.load(row.record + MIN_KEEP), 1)
+    if tl.load(block + BRANCH) >> BRANCH_SHIFT == TOP_K:
+        count = tl.maximum(count, top_k_count(block))
+    return count
+
+
+@jit
+def _cut(
     row: Row,
+    scratch: Scratch,
     line: Line,
-    whole: Statistics,
+    kept: Kept,
+    statistics: Statistics,
+    block: tl.tensor,
     state: tl.tensor,
-    parts: tl.tensor,
-    spare: tl.tensor,
+    given: tl.tensor,
     BLOCK: tl.constexpr,
-) -> tl.tensor:
-    """Run the stage on a line. False if its first cut reaches past the line's least value."""
-    # Until that cut, the live tokens that the line lacks still count.
-    is_partial = line.size < whole.live
-    suffices = tl.full([], True, tl.int1)
-    turn = row.turn
-    block = row.block
-    going = suffices
-    while going:
-        branch = tl.load(block + BRANCH)
-        own = measure(line, parts, BLOCK)
-        statistics = Statistics(
-            own.best,
-            tl.where(is_partial, whole.total, own.total),
-            tl.where(is_partial, whole.entropy, own.entropy),
-            tl.where(is_partial, whole.live, own.live),
-            tl.where(is_partial, whole.deviation, own.deviation),
+) -> tuple[Kept, Line, tl.tensor]:
+    """Make the cut; or leave it, and name the pass that it waits for."""
+    code, waits_for = tl.load(block + BRANCH), tl.full([], NOTHING, tl.int32)
+    if given == MARK:  # noqa: SIM108
+        goal = load_goal(scratch)
+    else:
+        goal = _goal(row, kept, statistics, block, state)
+    floor = goal.floor
+    # A pass can be waited for only if its launch is still to come.
+    if (code & SORTS != 0) & (given != MARK):
+        may_wait = (code & MAY_MERGE != 0) & (row.argument < MERGE)
+        floor = tail_free_floor(row, scratch, line, kept, block, given == MERGE, may_wait, BLOCK)
+        goal = Goal(goal.centre, goal.mass, goal.number, floor)
+        waits_for = tl.where(floor == INFINITY, MERGE, waits_for)
+    if (code & SEARCHES != 0) & (waits_for == NOTHING):
+        may_wait = (code & MAY_MARK != 0) & (row.argument < MARK)
+        found, line = search(
+            row, scratch, line, kept, goal, statistics.total, given == MARK, may_wait, BLOCK
         )
-        if tl.abs(own.best) < INFINITY:
-            if branch > XTC:
-                reshape(row, line, statistics, block, state, BLOCK)
-            else:
-                least = tl.full([], -INFINITY, tl.float32)
-                if is_partial:
-                    least = least_of(line, BLOCK)
-                if branch == XTC:
-                    goes_no_lower = least < apply_xtc(row, line, statistics, block, BLOCK)
-                else:
-                    floor, centre = _floor(row, line, statistics, block, state, spare, BLOCK)
-                    keep_between(line, own.best, centre, floor, INFINITY, BLOCK)
-                    is_below = least - own.best < centre
-                    goes_no_lower = is_below & (score_of(least, own.best, centre) < floor)
-                suffices = goes_no_lower | ~is_partial
-                is_partial = tl.full([], False, tl.int1)
-                if suffices & (branch == _MIROSTAT):
-                    remember_log_p(row, line, measure(line, parts, BLOCK), BLOCK)
-        turn += 1
-        start = tl.load(row.record + SEQUENCE + turn)
-        block = row.record + tl.maximum(start, 0)
-        going = suffices & (start >= 0) & (tl.load(block + STAGE) == row.stage)
-    return suffices
+        floor = tl.minimum(floor, found)
+        waits_for = tl.where(found == INFINITY, MARK, waits_for)
+    if waits_for == NOTHING:
+        if goal.centre < INFINITY:
+            kept = keep_scores_from(line, kept, goal.centre, floor, BLOCK)
+        else:
+            kept = keep_from(kept, floor)
+    return kept, line, waits_for
 
 
 @jit
-def _floor(
-    row: Row,
-    line: Line,
-    statistics: Statistics,
-    block: tl.tensor,
-    state: tl.tensor,
-    spare: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Every cut is a floor on a score, lowered until min_keep tokens are left."""
-    branch, floor = tl.load(block + BRANCH), statistics.best
-    centre = tl.full([], INFINITY, tl.float32)
-    fewest = tl.load(row.record + MIN_KEEP)
-    if branch == _THRESHOLD:
-        floor = _threshold_floor(statistics, block)
-    elif branch == _TOP_K:
-        fewest = tl.maximum(fewest, top_k_count(block))
-    elif branch == _TOP_P:
-        floor = top_p_floor(line, statistics, block, BLOCK)
-    elif branch == _TYPICAL:
-        floor, centre = typical_floor(line, statistics, block, BLOCK)
-    elif branch == _MIROSTAT:
-        floor = mirostat_floor(statistics, state)
-    else:
-        floor = tfs_floor(line, statistics.best, block, spare, BLOCK)
-    if fewest > 1:
-        kth = crossing(line, statistics.best, centre, fewest.to(tl.float32), False, BLOCK)
-        floor = tl.minimum(floor, kth)
-    return floor, centre
+def _goal(row: Row, kept: Kept, statistics: Statistics, block: tl.tensor, state: tl.tensor) -> Goal:
+    branch = tl.load(block + BRANCH) >> BRANCH_SHIFT
+    centre, mass, floor = scalar(INFINITY), scalar(0), kept.best
+    if branch == THRESHOLD:
+        floor = value_at(kept, _threshold_gap(statistics, block))
+    elif branch == MIROSTAT:
+        floor = value_at(kept, mirostat_gap(statistics, state))
+    elif branch == TOP_P:
+        mass = top_p_mass(statistics, block)
+    elif branch == TYPICAL:
+        centre, mass = typical_centre(kept, statistics), typical_mass(statistics, block)
+        floor = top_score(kept, centre)
+    return Goal(centre, mass, _least_count(row, block).to(tl.float32), floor)
 
 
 @jit
-def _threshold_floor(statistics: Statistics, block: tl.tensor) -> tl.tensor:
-    terms = block + PARAMETERS + _TERMS * tl.arange(0, _THRESHOLDS)
-    gaps = load_float(terms) + load_float(terms + 1) * tl.log(statistics.total)
-    gaps += load_float(terms + 2) * statistics.entropy
+def _threshold_gap(statistics: Statistics, block: tl.tensor) -> tl.tensor:
     # The deviation of huge logits can overflow.
     deviation = tl.where(statistics.deviation < INFINITY, statistics.deviation, INFINITY)
-    gaps += tl.where(load_float(terms + 3) != 0, load_float(terms + 3) * deviation, 0)
-    return statistics.best + tl.minimum(tl.min(gaps, 0), 0)
+    least = scalar(0)
+    for number in tl.static_range(_THRESHOLDS):
+        terms = block + PARAMETERS + _TERMS * number
+        gap = load_float(terms) + load_float(terms + 1) * tl.log(statistics.total)
+        gap += load_float(terms + 2) * statistics.entropy
+        gap += tl.where(load_float(terms + 3) != 0, load_float(terms + 3) * deviation, 0)
+        least = tl.minimum(least, gap)
+    return least

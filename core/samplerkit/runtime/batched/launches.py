@@ -14,28 +14,52 @@ from samplerkit.steps import Step
 
 # No step allocates more than this at a time. A larger batch is taken in several chunks.
 SCRATCH_BYTES = 96 << 20
-FEWEST_TILES, WIDEST_TILE, NARROWEST_TILE = 16, 8192, 32
+FEWEST_TILES, WIDEST_TILE, NARROWEST_TILE = 16, 4096, 32
 HISTORY_BLOCK = 1024
 
 _OLDEST_TRITON = Version("3.4")
 
 
 class Inputs(NamedTuple):
-    """The batch, in the order of `entry.run_pass`'s arguments. The first three are written to."""
+    """The batch, in the order of `entry.run_pass`'s arguments. The first two are written to.
 
-    counters: Tensor
+    They are int32 unless noted. `backends/layout.py` has the formats.
+    """
+
+    # [words]: the device's copies of the histories.
     cache: Tensor
+    # [lines, LOG_P + 2 * vocab]: the stateful steps' memory.
     memory: Tensor
+    # [slots, context] or flat, int32 or int64: the histories, without their drafts.
     tokens: Tensor
+    # [rows] each: the row's slot (int64), the position (int64) and id of the token that was fed,
+    # and how many drafts end the history.
     slots: Tensor
     positions: Tensor
     input_ids: Tensor
     draft_numbers: Tensor
+    # [slots]: the length that a history has once its prefill is done.
     lengths: Tensor
+    # [slots, PLACE_WIDTH], int64: where a slot's history, copy and memory lie.
     places: Tensor
+    # [slots + 1, record width]: the settings. The last record runs no step.
     records: Tensor
-    near: Tensor
-    far: Tensor
+    # [words] each: the token tables on the device, and in host memory those that did not fit.
+    resident_tables: Tensor
+    spilled_tables: Tensor
+
+
+class _Call(NamedTuple):
+    """The rest of the operator's arguments."""
+
+    body: str
+    block: int
+    programs: int
+    warps: int
+    registers: int
+    first_row: int
+    stage: int
+    argument: int
 
 
 @cache
@@ -59,22 +83,26 @@ def tile_size(vocab_size: int) -> int:
 
 def launch(kernels: Kernels, logits: Tensor, inputs: Inputs, stage: int, longest: int) -> None:
     rows, vocab_size = logits.shape
+    width = kernels.scratch_size(vocab_size, longest)
     # Even, so that a row's scratch can hold 64-bit words.
-    width = kernels.scratch_size(vocab_size, longest) + 1 & ~1
+    width += width % 2
     chunk = min(max(SCRATCH_BYTES // (4 * width), 1), rows)
     scratch = torch.empty((chunk, width), dtype=torch.int32, device=logits.device)
     for first in range(0, rows, chunk):
         if kernels.needs_zeros:
             scratch.zero_()
-        for body, split in kernels.passes:
-            if split is Split.BY_TILE:
-                block = tile_size(vocab_size)
-                programs = -(-vocab_size // block)
-            else:
-                block = HISTORY_BLOCK
-                programs = min(max(-(-longest // block), 1), MOST_HISTORY_PROGRAMS)
+        for body, split, argument, warps, registers in kernels.passes:
+            block, programs = _block_and_programs(split, vocab_size, longest)
             name = f"{body.fn.__module__}:{body.fn.__name__}"
-            _run_pass(logits, scratch, *inputs, name, block, programs, first, stage)
+            call = _Call(name, block, programs, warps, registers, first, stage, argument)
+            _run_pass(logits, scratch, *inputs, *call)
+
+
+def _block_and_programs(split: Split, vocab_size: int, longest: int) -> tuple[int, int]:
+    if split is Split.BY_HISTORY:
+        return HISTORY_BLOCK, min(max(-(-longest // HISTORY_BLOCK), 1), MOST_HISTORY_PROGRAMS)
+    tile = tile_size(vocab_size)
+    return tile, -(-vocab_size // tile) if split is Split.BY_TILE else 1
 
 
 @cache
@@ -83,35 +111,37 @@ def _function(name: str) -> Any:
     return getattr(import_module(module), function)
 
 
-def _options(device: torch.device) -> dict[str, int]:
-    # With more registers, which `scan` would take for its rare work, only one program fits an SM.
+def _options(device: torch.device, warps: int, registers: int) -> dict[str, int]:
     is_nvidia = device.type == "cuda" and not torch.version.hip
-    return {"num_warps": 8} | ({"maxnreg": 128} if is_nvidia else {})
+    return {"num_warps": warps, "maxnreg": registers} if is_nvidia else {"num_warps": warps}
 
 
 def _start_kernel(logits: Tensor, scratch: Tensor, *rest: Any) -> None:
-    inputs, (name, block, programs, first, stage) = Inputs(*rest[:-5]), rest[-5:]
-    grid = (programs, min(len(scratch), len(logits) - first))
-    sizes = (logits.shape[1], inputs.records.shape[1], len(inputs.near), scratch.shape[1])
+    inputs, call = Inputs(*rest[: len(Inputs._fields)]), _Call(*rest[len(Inputs._fields) :])
+    grid = (call.programs, min(len(scratch), len(logits) - call.first_row))
     with torch.cuda.device_of(logits):
         _function("samplerkit.backends.gpu.entry:run_pass")[grid](
             logits,
             scratch,
             *inputs,
-            *sizes,
-            first,
-            stage,
-            _function(name),
-            block,
-            **_options(logits.device),
+            logits.shape[1],
+            inputs.records.shape[1],
+            len(inputs.resident_tables),
+            scratch.shape[1],
+            call.first_row,
+            call.stage,
+            call.argument,
+            _function(call.body),
+            call.block,
+            **_options(logits.device, call.warps, call.registers),
         )
 
 
 _LIBRARY = torch.library.Library("samplerkit", "FRAGMENT")
 _LIBRARY.define(
-    "run_pass(Tensor(a!) logits, Tensor(b!) scratch, Tensor(c!) counters, Tensor(d!) cache,"
-    f" Tensor(e!) memory, Tensor {', Tensor '.join(Inputs._fields[3:])},"
-    " str body, int block, int programs, int first_row, int stage) -> ()"
+    "run_pass(Tensor(a!) logits, Tensor(b!) scratch, Tensor(c!) cache, Tensor(d!) memory,"
+    f" Tensor {', Tensor '.join(Inputs._fields[2:])},"
+    f" str body, int {', int '.join(_Call._fields[1:])}) -> ()"
 )
 _LIBRARY.impl("run_pass", _start_kernel, "CompositeExplicitAutograd")
 _LIBRARY.impl("run_pass", lambda *_: None, "Meta")

@@ -32,6 +32,7 @@ class RecordFormat:
             step.name: start + layout.TABLE for step, start in self.block_starts.items()
         }
         self.stage_columns = [start + layout.STAGE for start in self.block_starts.values()]
+        self.branch_columns = [start + layout.BRANCH for start in self.block_starts.values()]
 
         self.idle: Ids = np.zeros(self.width, np.int32)
         self.idle[layout.SEQUENCE : layout.SEQUENCE + len(self.steps) + 1] = -1
@@ -80,7 +81,7 @@ class RecordFormat:
     def _branches(self, chain: Chain) -> Iterable[tuple[int | None, bool]]:
         if not self.fuse:
             return [(None, False)] * len(chain.steps)
-        from samplerkit.runtime.batched.fused_steps import assign_branches
+        from samplerkit.runtime.batched.fused_stages import assign_branches
 
         return assign_branches(chain.steps, chain.settings)
 

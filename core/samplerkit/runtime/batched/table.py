@@ -53,14 +53,21 @@ class Table:
         if pool is None:
             both = upload(np.concatenate([self._host.ravel(), NO_TABLE, *tables.values()]), device)
             self.records = both.narrow(0, 0, self._host.size).view(self._host.shape)
-            self.near = self.far = both.narrow(0, self._host.size, len(both) - self._host.size)
+            self.resident_tables = self.spilled_tables = both.narrow(
+                0, self._host.size, len(both) - self._host.size
+            )
         else:
-            self.records, self.near, self.far = upload(self._host, device), pool.near, pool.far
+            self.records, self.resident_tables, self.spilled_tables = (
+                upload(self._host, device),
+                pool.resident,
+                pool.spilled,
+            )
 
         stages = self._host[:, self.format.stage_columns]
         self._stages = np.unique(stages[stages >= 0])
         in_stage = stages[None] == self._stages[:, None, None]
         self._runs = in_stage.any(2)
+        self._branches: dict[int, frozenset[int]] = {}
         self._steps = {
             stage: [self.format.steps[number] for number in np.flatnonzero(steps)]
             for stage, steps in zip(self._stages.tolist(), in_stage.any(1), strict=True)
@@ -74,6 +81,14 @@ class Table:
     def steps_in(self, stage: int) -> list[Step]:
         return self._steps[stage]
 
+    def branches_in(self, stage: int) -> frozenset[int]:
+        """The codes that the slots' steps have in a stage of the fused kernels."""
+        if stage not in self._branches:
+            in_stage = self._host[:, self.format.stage_columns] == stage
+            codes = self._host[:, self.format.branch_columns][in_stage]
+            self._branches[stage] = frozenset(codes.tolist())
+        return self._branches[stage]
+
     def stage_of(self, step: Step, slot: int) -> int:
         return int(self._host[slot, self.format.block_starts[step] + STAGE])
 
@@ -83,4 +98,11 @@ class Table:
 
     def records_for(self, step: Step) -> StepRecords:
         columns = self.format.columns[step]
-        return StepRecords(self.records, self.near, self.far, columns, self._host, self._tables)
+        return StepRecords(
+            self.records,
+            self.resident_tables,
+            self.spilled_tables,
+            columns,
+            self._host,
+            self._tables,
+        )

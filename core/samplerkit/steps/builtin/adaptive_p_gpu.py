@@ -1,9 +1,7 @@
 import triton.language as tl
 
-from samplerkit.backends.gpu.lines import Line, load_block, replace
-from samplerkit.backends.gpu.memory import recall, remember_log_p
+from samplerkit.backends.gpu.memory import recall
 from samplerkit.backends.gpu.records import INFINITY, Row, jit, load_float, parameter
-from samplerkit.backends.gpu.statistics import Statistics
 from samplerkit.steps.builtin.adaptive_p import PEAK_LOGIT, SHARPNESS, STEP, WIDTH
 
 _TARGET = parameter(STEP, "adaptive_target")
@@ -19,18 +17,7 @@ def adaptive_p_state(row: Row, block: tl.tensor) -> tl.tensor:
 
 
 @jit
-def apply_adaptive_p(
-    row: Row,
-    line: Line,
-    statistics: Statistics,
-    block: tl.tensor,
-    average: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    remember_log_p(row, line, statistics, BLOCK)
+def adaptive_logits(p: tl.tensor, average: tl.tensor, block: tl.tensor) -> tl.tensor:
     aim = tl.minimum(tl.maximum(2 * load_float(block + _TARGET) - average, 0), 1)
-    for start in range(0, line.size, BLOCK):
-        at, values = load_block(line, start, BLOCK)
-        distance = tl.abs(tl.exp(values - statistics.best) / statistics.total - aim) / _WIDTH
-        reshaped = _PEAK_LOGIT - _SHARPNESS * distance * distance / (1 + distance)
-        replace(line, at, tl.where(values > -INFINITY, reshaped, values))
+    distance = tl.abs(p - aim) / _WIDTH
+    return _PEAK_LOGIT - _SHARPNESS * distance * distance / (1 + distance)

@@ -149,6 +149,6 @@ def _lower(
 
 
 KERNELS = Kernels(
-    (Pass(save_logits, Split.BY_HISTORY), Pass(lower_logits, Split.BY_HISTORY)),
+    (Pass(save_logits, Split.BY_HISTORY), Pass(lower_logits, Split.BY_HISTORY, registers=48)),
     lambda vocab_size, longest: _SAVED.value + min(vocab_size, longest),
 )

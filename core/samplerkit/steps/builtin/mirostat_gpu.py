@@ -20,5 +20,6 @@ def mirostat_state(row: Row, block: tl.tensor) -> tl.tensor:
 
 
 @jit
-def mirostat_floor(statistics: Statistics, mu: tl.tensor) -> tl.tensor:
-    return statistics.best + tl.minimum(tl.log(statistics.total) - mu * _LN_2 - SLACK, 0)
+def mirostat_gap(statistics: Statistics, mu: tl.tensor) -> tl.tensor:
+    """How far the least logit that stays lies above the best one."""
+    return tl.minimum(tl.log(statistics.total) - mu * _LN_2 - SLACK, 0)

@@ -1,7 +1,7 @@
 import triton.language as tl
 
-from samplerkit.backends.gpu.lines import Line, keep_between, load_block, replace
-from samplerkit.backends.gpu.records import INFINITY, jit, load_float, parameter
+from samplerkit.backends.gpu.kept import Kept, keep_from
+from samplerkit.backends.gpu.records import jit, load_float, parameter
 from samplerkit.backends.gpu.statistics import Statistics
 from samplerkit.steps.builtin.temperature import LARGEST_SCALED, SMALLEST_TEMPERATURE, STEP
 
@@ -19,10 +19,8 @@ def fixed_temperature(block: tl.tensor) -> tl.tensor:
 
 
 @jit
-def apply_temperature(
-    line: Line, statistics: Statistics, block: tl.tensor, BLOCK: tl.constexpr
-) -> None:
-    divisor, best = fixed_temperature(block), statistics.best
+def apply_temperature(kept: Kept, statistics: Statistics, block: tl.tensor) -> Kept:
+    divisor = fixed_temperature(block)
     low, high = load_float(block + _LOW), load_float(block + _HIGH)
     if high > low:
         share = statistics.entropy / tl.log(tl.maximum(statistics.live, 2))
@@ -31,9 +29,8 @@ def apply_temperature(
         share = tl.where(exponent > 0, tl.exp(exponent * tl.log(share)), 1)
         divisor = tl.where(statistics.live > 1, low + (high - low) * share, 1)
     if divisor < _SMALLEST_TEMPERATURE:
-        keep_between(line, best, INFINITY, best, INFINITY, BLOCK)
+        kept = keep_from(kept, kept.best)
     else:
-        shift = tl.where(tl.abs(best) > divisor * _LARGEST_SCALED, best, 0)
-        for start in range(0, line.size, BLOCK):
-            at, values = load_block(line, start, BLOCK)
-            replace(line, at, (values - shift) / divisor)
+        shift = tl.where(tl.abs(kept.best) > divisor * _LARGEST_SCALED, kept.best, 0)
+        kept = Kept(kept.low, kept.high, kept.best, shift, divisor)
+    return kept

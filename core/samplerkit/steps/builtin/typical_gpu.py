@@ -1,6 +1,6 @@
 import triton.language as tl
 
-from samplerkit.backends.gpu.lines import Line, crossing
+from samplerkit.backends.gpu.kept import Kept, value_at
 from samplerkit.backends.gpu.records import SLACK, jit, load_float, parameter
 from samplerkit.backends.gpu.statistics import Statistics
 from samplerkit.steps.builtin.typical import STEP
@@ -9,10 +9,11 @@ _MASS = parameter(STEP, "typical_p")
 
 
 @jit
-def typical_floor(
-    line: Line, statistics: Statistics, block: tl.tensor, BLOCK: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """The least score that stays, and the gap below the best that scores highest."""
-    centre = tl.log(statistics.total) - statistics.entropy
-    target = statistics.total * load_float(block + _MASS) * (1 - SLACK)
-    return crossing(line, statistics.best, centre, target, True, BLOCK), centre
+def typical_mass(statistics: Statistics, block: tl.tensor) -> tl.tensor:
+    return statistics.total * load_float(block + _MASS) * (1 - SLACK)
+
+
+@jit
+def typical_centre(kept: Kept, statistics: Statistics) -> tl.tensor:
+    """The value whose surprise is the entropy."""
+    return value_at(kept, tl.log(statistics.total) - statistics.entropy)

@@ -1,6 +1,7 @@
 import triton.language as tl
 
-from samplerkit.backends.gpu.lines import Line, keep_between, load_block, tokens_at
+from samplerkit.backends.gpu.kept import Kept, keep_up_to, value_at
+from samplerkit.backends.gpu.lines import Line, load_block, tokens_at
 from samplerkit.backends.gpu.records import (
     INFINITY,
     MIN_KEEP,
@@ -22,32 +23,40 @@ _THRESHOLD = parameter(STEP, "xtc_threshold")
 
 
 @jit
+def xtc_fires(row: Row, block: tl.tensor) -> tl.tensor:
+    return uniform(row.record, row.length) < load_float(block + _PROBABILITY)
+
+
+@jit
+def xtc_floor(kept: Kept, statistics: Statistics, block: tl.tensor) -> tl.tensor:
+    """The least value that reaches the threshold."""
+    return value_at(kept, tl.log(statistics.total) + tl.log(load_float(block + _THRESHOLD)) - SLACK)
+
+
+@jit
 def apply_xtc(
-    row: Row, line: Line, statistics: Statistics, block: tl.tensor, BLOCK: tl.constexpr
-) -> tl.tensor:
-    """Returns the least value that could have made a difference."""
-    floor = tl.full([], INFINITY, tl.float32)
-    if uniform(row.record, row.length) < load_float(block + _PROBABILITY):
-        best = statistics.best
-        floor = best + (tl.log(statistics.total) + tl.log(load_float(block + _THRESHOLD)) - SLACK)
-        ceiling, protected = _least_likely(line, floor, table_at(row, block + TABLE), BLOCK)
-        if (ceiling < best) & (protected <= ceiling):  # noqa: SIM102
-            if statistics.live - _count_above(line, ceiling, BLOCK) >= tl.load(
-                row.record + MIN_KEEP
-            ):
-                keep_between(line, best, INFINITY, -INFINITY, ceiling, BLOCK)
-    return floor
+    row: Row, line: Line, kept: Kept, statistics: Statistics, block: tl.tensor, BLOCK: tl.constexpr
+) -> Kept:
+    """The line must reach down to `xtc_floor`."""
+    floor, table = xtc_floor(kept, statistics, block), table_at(row, block + TABLE)
+    ceiling, protected = _least_likely(line, kept, floor, table, BLOCK)
+    cuts, min_keep = (ceiling < kept.best) & (protected <= ceiling), tl.load(row.record + MIN_KEEP)
+    if cuts & (min_keep > 1):
+        cuts = statistics.live - _count_above(line, kept, ceiling, BLOCK) >= min_keep
+    if cuts:
+        kept = keep_up_to(kept, ceiling)
+    return kept
 
 
 @jit
 def _least_likely(
-    line: Line, floor: tl.tensor, table: tl.tensor, BLOCK: tl.constexpr
+    line: Line, kept: Kept, floor: tl.tensor, table: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """The least live value from `floor` up, and the best protected one among those."""
     least = tl.full([BLOCK], INFINITY, tl.float32)
     protected = tl.full([BLOCK], -INFINITY, tl.float32)
     for start in range(0, line.size, BLOCK):
-        at, values = load_block(line, start, BLOCK)
+        at, values = load_block(line, kept, start, BLOCK)
         likely = (values >= floor) & (values > -INFINITY)
         least = tl.where(likely & (values < least), values, least)
         is_protected = in_token_set(table, tokens_at(line, at, likely), likely)
@@ -56,9 +65,9 @@ def _least_likely(
 
 
 @jit
-def _count_above(line: Line, ceiling: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+def _count_above(line: Line, kept: Kept, ceiling: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     counts = tl.zeros([BLOCK], tl.int32)
     for start in range(0, line.size, BLOCK):
-        _, values = load_block(line, start, BLOCK)
+        _, values = load_block(line, kept, start, BLOCK)
         counts += (values > ceiling).to(tl.int32)
     return tl.sum(counts, 0)
