@@ -1,7 +1,12 @@
 """What a step asks of a GPU, counted without one: launches on fake tensors, bytes in Triton's
-interpreter. The bytes are all that the kernels load and store, whichever cache would serve them.
+interpreter, and registers from its compiler. The bytes are all that the kernels load and store,
+whichever cache would serve them.
 """
 
+import json
+import os
+import subprocess
+import sys
 from collections import Counter
 from unittest.mock import patch
 
@@ -13,6 +18,7 @@ from triton.runtime.interpreter import InterpreterBuilder
 
 from tests.core.fake_cuda import record_apply, record_slots
 from tests.core.paths import on_kernels
+from tests.support.environment import ROOT
 
 
 def bytes_by_program(work, vocab_size=workloads.VOCAB):
@@ -43,10 +49,25 @@ def bytes_by_program(work, vocab_size=workloads.VOCAB):
 
 
 def count_launches(record, work, **options):
-    options |= {"length": len(work.history), "vocab_size": workloads.VOCAB}
+    options |= {"length": len(work.history), "vocab_size": gpu_steps.width_of(work)}
     batches = ([gpu_steps.chain_of(work) for _ in range(rows)] for rows in (2, 256))
     counts = {len(record(chains, **options).launches) for chains in batches}
     return " to ".join(map(str, sorted(counts)))
+
+
+def print_residency():
+    # In a process of its own, since this one's kernels are the interpreter's.
+    command = [sys.executable, "-m", "tests.core.compile_for_gpu", "cuda", "90", "32"]
+    environment = os.environ | {"TRITON_INTERPRET": "0"}
+    compiled = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+    print(f"\nCompiled for an H100 by Triton {compiled['triton']}:\n")
+    print("| Kernel | Warps | Registers | Bytes of stack | Resident share of an SM's warps |")
+    print("|---|--:|--:|--:|--:|")
+    # A kernel that reads histories is there for both of their types. The worse one is shown.
+    by_room = sorted(compiled["at start"], key=lambda it: (-it["resident"], it["registers"]))
+    for name, it in sorted({it["name"]: it for it in by_room}.items()):
+        figures = f"{it['warps']} | {it['registers']} | {it['stack']} | {it['resident']:.0%}"
+        print(f"| `{name}` | {figures} |")
 
 
 def main():
@@ -65,6 +86,7 @@ def main():
             f"{moved.total() / 1000:.0f}",
         ]
         print(f"| {work.label} | {' | '.join(counts)} |")
+    print_residency()
 
 
 if __name__ == "__main__":

@@ -21,7 +21,10 @@ NEEDED = {
 }
 NEEDED |= {"ruamel.yaml": "ruamel", "lazy-loader": "lazy_loader"}
 NEEDED |= {"typer": "typer", "rich": "rich", "httpx": "httpx"}
-TESTS = "self_test gpu kernels slots against_definitions edges state rules added_steps"
+TESTS = """
+    self_test gpu kernels deep_cuts spared_copies slots against_definitions edges state rules
+    added_steps
+"""
 # The tests' limit leaves the benchmark its time, and both together stay within ten minutes.
 TEST_SECONDS, TOTAL_SECONDS = 380, 580
 DESCRIBE = """

@@ -1,12 +1,13 @@
-"""One decode step on a GPU, on the path that vLLM takes: the kernels beside plain torch."""
+"""One decode step on a GPU, on the path that vLLM takes: the kernels beside their peers."""
 
 import statistics
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from unittest.mock import patch
 
-from benchmarks import gpu_steps, workloads
+from benchmarks import gpu_peers, gpu_steps, workloads
 
 # isort: split
 import torch
@@ -53,6 +54,23 @@ def measure_example(path, rows):
     return medians([apply] * (1 + STEPS), server.given, "cuda")[0]
 
 
+def print_peers(works, batches, device, vocab_size, steps):
+    if not (peers := gpu_peers.installed(device)):
+        print("\nNeither vLLM nor FlashInfer is installed, so they were not timed.")
+        return
+    print("\nFrom bfloat16 logits to a token, in µs on the device / on the host:\n")
+    print(f"| Work | Rows | {' | '.join(peers)} |\n|---|--:|{'--:|' * len(peers)}")
+    for work, rows in product(works, batches):
+        server, cells = gpu_steps.Server(work, rows, device, vocab_size), []
+        for make_step in peers.values():
+            if step := make_step(server, work.settings):
+                times = medians([step] * (1 + steps), server.given.bfloat16(), device)
+                cells.append(f"{times[0] * 1e6:.0f} / {times[1] * 1e6:.0f}")
+            else:
+                cells.append("")
+        print(f"| {work.label} | {rows} | {' | '.join(cells)} |")
+
+
 def medians(applies, given, device):
     """On the device and on the host, after one step to warm up; and that step's result."""
     first, *later = (time_step(apply, given, device) for apply in applies)
@@ -80,19 +98,27 @@ def main(options):
     print("| Work | Rows | Device, µs | Host, µs | Times faster than plain torch | Results |")
     print("|---|--:|--:|--:|--:|---|")
     batches = (1, 32, 128, 256) if is_real else (2,)
-    cases = [(work, rows) for work in gpu_steps.usual_works() for rows in batches]
-    # One such request is what could stall its batch.
-    cases += [(work, 1) for work in gpu_steps.hard_works()]
+
+    def chosen(works):
+        works = [work for work in works if options.only in work.label]
+        return (
+            works
+            if is_real
+            else [replace(it, history=it.history[:60] % vocab_size) for it in works]
+        )
+
+    usual = chosen(gpu_steps.usual_works())
+    # One hard request is what could stall its batch.
+    cases = [*product(usual, batches), *product(chosen(gpu_steps.hard_works()), [1])]
     all_agree = fault is None
     for work, rows in cases:
-        if options.only in work.label:
-            work = work if is_real else replace(work, history=work.history[:60] % vocab_size)
-            ours, on_host, result = measure(work, rows, device, vocab_size, steps[0], fuse=True)
-            plain, _, expected = measure(work, rows, device, vocab_size, steps[1], fuse=False)
-            all_agree &= (same := agree(result, expected))
-            figures = f"{ours * 1e6:.0f} | {on_host * 1e6:.0f} | {plain / ours:.1f}"
-            print(f"| {work.label} | {rows} | {figures} | {'equal' if same else 'DIFFER'} |")
+        ours, on_host, result = measure(work, rows, device, vocab_size, steps[0], fuse=True)
+        plain, _, expected = measure(work, rows, device, vocab_size, steps[1], fuse=False)
+        all_agree &= (same := agree(result, expected))
+        figures = f"{ours * 1e6:.0f} | {on_host * 1e6:.0f} | {plain / ours:.1f}"
+        print(f"| {work.label} | {rows} | {figures} | {'equal' if same else 'DIFFER'} |")
     for rows in batches if options.vllm_example else ():
         seconds = measure_example(options.vllm_example, rows)
         print(f"| DRY, by vLLM's example | {rows} | {seconds * 1e6:.0f} | | | |")
+    print_peers(usual, batches, device, vocab_size, steps[0])
     return all_agree

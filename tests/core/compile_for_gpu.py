@@ -6,7 +6,12 @@ types and specialisations are those of real launches. It prints what was compile
 
 import functools
 import json
+import math
+import re
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -28,7 +33,27 @@ VOCAB = 128_256
 
 def binaries():
     built = run_pass.device_caches[0][0].values()
-    return [[each.src.constants[(21,)].__name__, len(each.kernel)] for each in built]
+    body = (run_pass.arg_names.index("BODY"),)
+    return [
+        {"name": each.src.constants[body].__name__, "size": len(each.kernel)} | resources(each)
+        for each in built
+    ]
+
+
+def resources(compiled):
+    """On an H100's SM, which has room for 65,536 registers, 64 warps and 32 programs."""
+    if "cubin" not in compiled.asm:
+        return {}
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(compiled.asm["cubin"])
+        tool = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
+        usage = subprocess.check_output([tool, "-res-usage", file.name], text=True)
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    warps = compiled.metadata.num_warps
+    # A thread is given its registers in eights.
+    by_registers = 65_536 // (32 * warps * 8 * math.ceil(registers / 8))
+    resident = min(by_registers, 64 // warps, 32) * warps / 64
+    return {"warps": warps, "registers": registers, "stack": stack, "resident": resident}
 
 
 def serve():
@@ -60,8 +85,8 @@ def main(backend, arch, warp_size):
     triton.JITFunction.__getitem__ = lambda kernel, grid: functools.partial(
         kernel.run, grid=grid, warmup=True
     )
-    options = launches._options(torch.device("cuda" if backend == "cuda" else "cpu"))
-    launches._options = lambda _: options
+    options, device = launches._options, torch.device("cuda" if backend == "cuda" else "cpu")
+    launches._options = lambda _, *rest: options(device, *rest)
     fault, at_start = self_test.find_fault(torch.device("cpu"), VOCAB), binaries()
     # No kernel has run, so the self-test cannot have passed.
     if not fault.startswith("disagree"):

@@ -22,14 +22,17 @@ logger = logging.getLogger("samplerkit")
 COMMON_VOCAB_SIZE = 128_256
 _LETTERS = string.ascii_lowercase
 # Each call adds a token, and the second shows whether a stateful step has followed the first.
-_HISTORY = [0, 1, 2, 3, 4, 0, 1, 2, 5, 0, 1, 2, 3, 4, 0, 1, 2]
+_HISTORY = ([0, 1, 2, 3, 4, 0, 1, 2, 5] * 6)[:-1]
 _PROMPT_LENGTH = 4
-# Beyond each step alone: breakers of several tokens, steps on survivors, and a flat row.
+# The unlikely tokens take so many values. With equal ones, rounding moves none across a limit.
+_LEVELS, _FEW_LEVELS = 97, 2
+# Beyond each step alone: DRY's other forms, steps on a list, and a cut that keeps a whole row.
 _CHAINS: list[dict[str, Any]] = [
     {"dry_multiplier": 0.8, "dry_sequence_breakers": ["ea"], "min_p": 0.01, "xtc_probability": 1},
+    {"dry_multiplier": 0.8, "dry_base": 1.05, "dry_spares_copies": True},
     {"temperature": 1.5, "top_k": 20, "tfs": 0.9, "mirostat_mode": 2, "mirostat_tau": 1.3},
     {"top_p": 0.9, "dynatemp_high": 2, "smoothing_factor": 0.1, "temperature_last": True},
-    {"min_p": 0.01, "adaptive_target": 0.3},
+    {"min_p": 0.01, "top_n_sigma": 1, "order": ["min_p"], "adaptive_target": 0.3},
     {"temperature": 1000, "min_p": 0.5},
 ]
 
@@ -76,8 +79,7 @@ def device_name(device: torch.device) -> str:
 
 def find_fault(device: torch.device, vocab_size: int) -> str | None:
     """What is wrong with the kernels, as the end of a sentence about them."""
-    requests = examples() + _CHAINS
-    given = np.tile(_logits(vocab_size), (len(requests), 1))
+    requests, given = _batch(vocab_size)
     on_kernels, in_torch = ([*map(chain_of, requests)] for _ in range(2))
     agree = np.ones(len(requests), bool)
     # The kernels are compiled for each type of history.
@@ -93,17 +95,40 @@ def find_fault(device: torch.device, vocab_size: int) -> str | None:
     return None if agree.all() else f"disagree with plain torch on {requests[agree.argmin()]}"
 
 
+def _batch(vocab_size: int) -> tuple[list[dict[str, Any]], Floats]:
+    """Requests that between them take every path of the kernels, and a row for each."""
+    deep_cuts: list[dict[str, Any]] = [
+        # All that stays is marked and listed.
+        {"top_k": max(vocab_size // 100, 300)},
+        # Only a band round the cut's end is.
+        {"temperature": 1000, "top_p": 0.5},
+        {"temperature": 5, "typical_p": 0.6},
+        # The second cut gathers its band without help.
+        {"temperature": 1000, "top_k": vocab_size // 2, "top_p": 0.3},
+        # The row is ranked by many programs.
+        {"temperature": 1000, "tfs": 0.8},
+    ]
+    # More tokens are equal than a list holds, so one program searches and sorts the row.
+    tied: list[dict[str, Any]] = [
+        {"temperature": 1000, "top_p": 0.3},
+        {"top_k": 100, "tfs": 0.9},
+    ]
+    usual = examples() + _CHAINS + deep_cuts
+    rows = [_logits(vocab_size)] * len(usual) + [_logits(vocab_size, _FEW_LEVELS)] * len(tied)
+    return usual + tied, np.array(rows)
+
+
 def _innermost(error: BaseException) -> str:
     """Triton wraps a compiler's error once for each function that it was in."""
     return _innermost(error.__cause__) if error.__cause__ else f"{type(error).__name__}: {error}"
 
 
-def _logits(vocab_size: int) -> Floats:
+def _logits(vocab_size: int, levels: int = _LEVELS) -> Floats:
     """A few likely tokens at both ends, spaced so that rounding moves none across a limit."""
     tokens = np.arange(vocab_size)
     ranks = np.minimum(2 * tokens, 2 * tokens[::-1] + 1)
-    logits = np.where(ranks < 64, 5 - 0.37 * ranks - 0.3 * np.log1p(ranks), -25 - tokens % 97 / 10)
-    return logits.astype(np.float32)
+    likely, unlikely = 5 - 0.37 * ranks - 0.3 * np.log1p(ranks), -25 - tokens % levels / 10
+    return np.where(ranks < 64, likely, unlikely).astype(np.float32)
 
 
 @cache

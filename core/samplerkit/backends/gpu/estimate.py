@@ -93,10 +93,11 @@ def _bounds(
     # The mass that is dropped is estimated, but the count that stays. The sample may also have
     # missed the tokens at the crossing altogether, so two of those are added.
     is_uncertain = tl.where(by_mass, sample.scores < expected, sample.scores >= expected)
-    variance = tl.sum(tl.where(is_uncertain, sample.amounts * sample.amounts, 0), 0)
+    amounts = tl.where(is_uncertain, sample.amounts, 0)
+    distances = amounts - tl.sum(amounts, 0) / amounts.shape[0]
     value = tl.where(goal.centre < INFINITY, goal.centre + expected, expected)
     unseen = stride * tl.where(by_mass, tl.exp(gaps_of(kept, value)), 1)
-    margin = _ERRORS * tl.sqrt(variance + 2 * unseen * unseen)
+    margin = _ERRORS * tl.sqrt(tl.sum(distances * distances, 0) + 2 * unseen * unseen)
     floor, _ = _bracket(sample, top, drops - margin)
     _, ceiling = _bracket(sample, top, drops + margin)
     return floor, ceiling

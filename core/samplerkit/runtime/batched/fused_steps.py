@@ -166,7 +166,8 @@ def _look(
             floor = xtc_floor(kept, scanned, block)
         elif code & (SEARCHES | SORTS):
             wanted = _head_groups(row, block)
-            floor = floor_for(row, scratch.survivors.peaks, wanted, 4 * BLOCK)
+            if wanted <= HEAD_GROUPS:
+                floor = floor_for(row, scratch.survivors.peaks, wanted, 4 * BLOCK)
     elif (given == NOTHING) & (code & (TOTAL | SPREAD | SEARCHES | SORTS) != 0):
         floor = kept.low
     if floor < INFINITY:
@@ -178,11 +179,11 @@ def _look(
 
 @jit
 def _head_groups(row: Row, block: tl.tensor) -> tl.tensor:
-    """How many groups the first list is taken from."""
+    """How many groups the step wants for its first list."""
     branch, count = tl.load(block + BRANCH) >> BRANCH_SHIFT, _least_count(row, block)
     usual = tl.minimum(tl.maximum(tl.cdiv(row.vocab_size, GROUP) // 4, 1), HEAD_GROUPS)
     is_unknown = (branch == TOP_P) | (branch == TYPICAL) | (branch == TFS)
-    return tl.minimum(tl.maximum(count, tl.where(is_unknown, usual, 0)), HEAD_GROUPS)
+    return tl.maximum(count, tl.where(is_unknown, usual, 0))
 
 
 @jit
