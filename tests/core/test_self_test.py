@@ -9,12 +9,13 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from samplerkit import apply
 from samplerkit.cli import make_app
 from samplerkit.engine.worker import warm_up
 from samplerkit.runtime import self_test
 from samplerkit.runtime.batched import launches
 from samplerkit.steps.registry import registry
-from tests.core.paths import KERNEL_DEVICE, on_kernels
+from tests.core.paths import KERNEL_DEVICE, assert_same, on_kernels
 
 pytestmark = pytest.mark.triton
 
@@ -54,6 +55,49 @@ def test_each_step_changes_its_row_and_so_would_be_missed(device):
         ).run_plain()
         changed |= ~logits.isclose(given, rtol=1e-2, atol=1e-2).all(1)
     assert [request for request, acts in zip(requests, changed, strict=True) if not acts] == []
+
+
+@pytest.mark.slow
+def test_it_takes_every_path_of_the_fused_kernels_and_none_has_a_race():
+    from tests.core.interpreter_watch import paths_taken, races
+
+    requests, given = self_test._batch(2000)
+    fused = [row for row, it in enumerate(requests) if not self_test.chain_of(it).reads_history]
+    fused += [row for row, it in enumerate(requests) if "adaptive_target" in it]
+    chains = [self_test.chain_of(requests[row]) for row in fused]
+    actual, expected = (torch.from_numpy(given[fused]) for _ in range(2))
+    histories = [self_test._HISTORY] * len(fused)
+    with on_kernels(real_sizes=True), paths_taken() as paths, races() as found:
+        self_test.run_batch(actual, histories, chains, fuse=True)
+    self_test.make_batch(expected, histories, [it.fork() for it in chains], False).run_plain()
+    assert_same(actual, expected)
+    assert not found
+    assert paths >= {
+        *("gather", "expected_band", "mark_tile", "list_marked", "merge_run", "keep_scores_from"),
+        *("crossing of a list", "crossing of a row", "measure of a list", "measure of a row"),
+        *("sort_line of a list", "sort_line of a row", "smoothed", "remember_log_p"),
+    }
+
+
+@pytest.mark.slow
+def test_a_missing_barrier_would_be_noticed():
+    from tests.core.interpreter_watch import InterpreterBuilder, races
+
+    logits = torch.from_numpy(self_test._logits(VOCAB))[None]
+    with on_kernels(), races() as found, patch.object(InterpreterBuilder, "create_barrier"):
+        self_test.run_batch(logits, [[]], [self_test.chain_of({"top_p": 0.9})], fuse=True)
+    assert "a word is used after a store, with no barrier" in found
+
+
+@pytest.mark.parametrize("vocab_size", [32_000, 49_152, 50_257, 128_256, 151_936, 201_088, 262_208])
+def test_rounding_cannot_fail_it_on_a_common_vocabulary(vocab_size):
+    """A limit that is off by far more than rounding keeps the same tokens."""
+    requests, given = self_test._batch(vocab_size)
+    for request, row in zip(requests, torch.from_numpy(given), strict=True):
+        for name in request.keys() & {"top_p", "typical_p", "tfs"}:
+            nudged = [request | {name: request[name] + by} for by in (-2e-5, 2e-5)]
+            low, high = apply(row.repeat(2, 1), [[0]] * 2, [*map(self_test.chain_of, nudged)])
+            assert torch.equal(low.isinf(), high.isinf()), request
 
 
 def does_not_compile(*_):

@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -27,7 +28,8 @@ POPULAR = {
 }
 
 
-DRY_PASSES, FUSED_PASSES = ["save_logits", "lower_logits"], ["scan", "write"]
+DRY_PASSES, FUSED_PASSES = ["save_logits", "lower_logits"], ["scan", "solve", "mask"]
+MARKING, MERGING = ["mark", "solve"], ["sort", "merge", "solve"]
 
 
 def every_step(rows):
@@ -71,8 +73,8 @@ def test_different_orders_share_their_launches():
     chains = [Chain(settings | {"order": rng.sample(DEFAULT_ORDER, 15)}) for _ in range(100)]
     # At most a stage for each of the five steps that are fused, and DRY between any two.
     launched = record_slots(chains).launches
-    assert set(launched) == {*DRY_PASSES, *FUSED_PASSES}
-    assert len(launched) <= 2 * (5 + 5)
+    assert set(launched) == {*DRY_PASSES, *FUSED_PASSES, *MARKING}
+    assert len(launched) <= 5 * len(FUSED_PASSES + MARKING + DRY_PASSES)
 
 
 @pytest.mark.parametrize("rows", [2, 300])
@@ -80,38 +82,31 @@ def test_the_popular_chain_takes_few_launches_and_no_memory_for_its_history(rows
     chains = [Chain(POPULAR) for _ in range(rows)]
     assert record_slots(chains).launches == DRY_PASSES + FUSED_PASSES
     for history in ("table", "rows", "host"):
-        assert 2 <= len(record_apply(chains, history=history).launches) <= 7
+        assert 2 <= len(record_apply(chains, history=history).launches) <= 8
     for record in (record_slots, record_apply, partial(record_apply, history="rows")):
         assert record(chains, VOCAB).allocated == record(chains, 100_000).allocated
 
 
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "between", "last"),
     [
-        {"top_p": 0.95},
-        {"temperature": 0.7, "min_p": 0.05, "xtc_probability": 0.5, "adaptive_target": 0.3},
-        {"top_k": 40, "tfs": 0.9, "mirostat_mode": 2},
-        {"adaptive_target": 0.3},
+        ({"temperature": 0.7, "min_p": 0.05, "xtc_probability": 0.5}, [], "mask"),
+        ({"top_k": 40, "top_p": 0.9, "tfs": 0.9, "mirostat_mode": 2}, [], "reshape"),
+        ({"adaptive_target": 0.3}, [], "reshape"),
+        ({"min_p": 0.05, "order": ["min_p"], "tfs": 0.9}, [], "mask"),
+        ({"top_p": 0.95}, MARKING, "mask"),
+        ({"top_n_sigma": 3, "typical_p": 0.9, "min_p": 0.05}, MARKING, "mask"),
+        ({"top_k": 1000}, MARKING, "mask"),
+        ({"min_p": 0.05, "min_keep": 1000}, MARKING, "mask"),
+        ({"tfs": 0.9}, MERGING, "mask"),
+        ({"min_p": 1e-9, "order": ["min_p"], "tfs": 0.9}, MERGING, "mask"),
+        ({"top_p": 0.9, "tfs": 0.9}, MARKING + MERGING, "mask"),
+        ({"top_k": 40, "min_keep": 100_000, "tfs": 0.9}, MARKING + MERGING, "mask"),
     ],
 )
-def test_a_cut_and_all_that_follows_it_take_two_launches(settings):
-    assert record_slots([Chain(settings) for _ in range(3)]).launches == FUSED_PASSES
-
-
-@pytest.mark.parametrize(
-    ("settings", "in_torch"),
-    [
-        ({}, True),
-        ({"top_p": 0.9}, False),
-        ({"top_p": 0.9, "temperature": 100}, True),
-        ({"top_p": 0.9, "temperature": 100, "temperature_last": True}, False),
-        ({"top_k": 100_000}, True),
-        ({"top_k": 40, "min_keep": 100_000}, True),
-        ({"min_p": 1e-9, "order": ["min_p"]}, True),
-    ],
-)
-def test_no_setting_has_one_program_sort_a_row_for_tfs(settings, in_torch):
-    assert ("sort" in record_slots([Chain(settings | {"tfs": 0.9})]).launches) == in_torch
+def test_the_settings_alone_say_which_passes_a_cut_and_all_after_it_take(settings, between, last):
+    launched = record_slots([Chain(settings) for _ in range(3)]).launches
+    assert launched == ["scan", "solve", *between, last]
 
 
 def test_a_table_that_only_the_host_reads_is_not_sent():
@@ -161,27 +156,33 @@ def test_bytes_and_programs_for_a_row_of_128k():
     from benchmarks import gpu_counts, gpu_steps
 
     works = {work.label: work for work in gpu_steps.usual_works()}
-    assert 0 < gpu_counts.bytes_by_program(works["DRY"]).total() <= 170_000
-    for label in ("DRY, min-p, XTC, temperature last", "top-p 0.95"):
+    assert 0 < gpu_counts.bytes_by_program(works["DRY"]).total() <= 135_000
+    for label, most in [
+        ("DRY, min-p, XTC, temperature last", 1_239_000),
+        ("top-p 0.95", 1_196_000),
+    ]:
         moved = gpu_counts.bytes_by_program(works[label])
-        assert 2 * 4 * 128_256 < moved.total() <= 1_300_000
-        assert sum(size > 32_768 for size in moved.values()) >= 16
+        assert 2 * 4 * 128_256 < moved.total() <= most
+        assert sum(size >= 32_768 for size in moved.values()) >= 31
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("vocab_size", "kept"), [(32_000, 700), (128_256, 3000), (151_936, 3000)])
-def test_so_many_survivors_are_still_gathered(vocab_size, kept):
+@pytest.mark.parametrize(
+    ("vocab_size", "kept"), [(32_000, 6000), (128_256, 12_000), (151_936, 60_000)]
+)
+def test_no_deep_cut_is_searched_on_the_row_itself(vocab_size, kept):
     from benchmarks import gpu_counts, gpu_steps
 
     work = gpu_steps.Work("", {"top_k": kept}, gpu_steps.loop(2))
     # On the row itself, the search alone would read it ten times.
-    assert gpu_counts.bytes_by_program(work, vocab_size).total() < 7 * 4 * vocab_size
+    assert gpu_counts.bytes_by_program(work, vocab_size).total() < 8 * 4 * vocab_size
 
 
 @pytest.mark.slow
 def test_the_gpu_benchmark_runs_in_rehearsal():
     command = [sys.executable, "-m", "benchmarks", "--device=rehearsal", "--only=DRY, min-p"]
-    *_, row = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    (row,) = (line for line in lines if line.startswith("| DRY"))
     assert row.endswith("| equal |")
 
 
@@ -197,6 +198,10 @@ def test_the_kernels_compile_at_start_and_never_again(target, older):
     binaries = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
     assert (binaries["triton"] == "3.6.0") == older
     # A pass that reads histories is there for both of their types.
-    names = [name for name, size in binaries["at start"] if size > 1000]
-    assert [names.count(name) for name in DRY_PASSES + FUSED_PASSES] == [2, 2, 1, 1]
+    names = Counter(it["name"] for it in binaries["at start"] if it["size"] > 1000)
+    assert {names[name] for name in DRY_PASSES} == {2}
+    assert {names[name] for name in [*FUSED_PASSES, *MARKING, *MERGING, "reshape"]} == {1}
+    if target.startswith("cuda"):
+        # The solver has one program for a row, and all others have many.
+        assert {it["name"] for it in binaries["at start"] if it["resident"] < 0.5} <= {"solve"}
     assert binaries["later"] == binaries["at start"]

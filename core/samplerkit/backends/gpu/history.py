@@ -14,7 +14,7 @@ from samplerkit.backends.gpu.records import (
     IGNORE_PROMPT,
     PROMPT_LENGTH,
     Row,
-    in_token_set,
+    has_bit,
     jit,
     table_at,
 )
@@ -36,7 +36,9 @@ class History(NamedTuple):
     copy: tl.tensor
     capacity: tl.tensor
     fed: tl.tensor
-    embedded: tl.tensor
+    # The set of positions that came as embeddings.
+    embedded_bits: tl.tensor
+    embedded_size: tl.tensor
     vocab_size: tl.tensor
 
 
@@ -45,6 +47,7 @@ def history_of(row: Row, reach: tl.tensor, skips_prompt: tl.tensor) -> History:
     """The last `reach` tokens or, at 0, all. `ignore_prompt` skips the prompt too."""
     skips = (tl.load(row.record + IGNORE_PROMPT) | skips_prompt) != 0
     first = tl.where(skips, tl.minimum(tl.load(row.record + PROMPT_LENGTH), row.length), 0)
+    embedded = table_at(row, row.record + _EMBEDDED)
     return History(
         tl.where(reach > 0, tl.maximum(first, row.length - reach), first),
         row.length,
@@ -53,7 +56,8 @@ def history_of(row: Row, reach: tl.tensor, skips_prompt: tl.tensor) -> History:
         row.cache + tl.load(row.place + _COPY),
         tl.load(row.place + _CAPACITY).to(tl.int32),
         row.fed,
-        table_at(row, row.record + _EMBEDDED),
+        embedded + 1,
+        tl.load(embedded),
         row.vocab_size,
     )
 
@@ -70,7 +74,7 @@ def read(history: History, at: tl.tensor, mask: tl.tensor) -> tl.tensor:
     draft = tl.load(history.fed + (at + 1 - history.length), mask=drafted, other=-1)
     token = tl.where(drafted, draft, token)
     is_token = (token >= 0) & (token < history.vocab_size)
-    is_token &= ~in_token_set(history.embedded, at, missing)
+    is_token &= ~has_bit(history.embedded_bits, history.embedded_size, at, missing)
     token = tl.where(is_token, token, -1).to(tl.int32)
     tl.store(history.copy + at, token + 2, mask=missing & has_room)
     return tl.where(copied > 0, copied - 2, token)

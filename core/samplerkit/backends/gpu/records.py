@@ -77,8 +77,13 @@ def table_at(row: Row, word: tl.tensor) -> tl.tensor:
 
 @jit
 def in_token_set(words: tl.tensor, tokens: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    listed = mask & ((tokens >> 5) < tl.load(words))
-    word = tl.load(words + 1 + (tokens >> 5), mask=listed, other=0)
+    return has_bit(words + 1, tl.load(words), tokens, mask)
+
+
+@jit
+def has_bit(bits: tl.tensor, size: tl.tensor, tokens: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """`in_token_set`, for a caller that has already read the set's size in words."""
+    word = tl.load(bits + (tokens >> 5), mask=mask & ((tokens >> 5) < size), other=0)
     return ((word >> (tokens & 31)) & 1) != 0
 
 

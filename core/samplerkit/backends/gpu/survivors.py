@@ -50,22 +50,39 @@ class Listing(NamedTuple):
 
 
 @jit
-def floor_for(row: Row, peaks: tl.tensor, wanted: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    """A floor that `wanted` groups reach, and seldom many more; or that every live one does."""
+def head_floor(
+    row: Row,
+    peaks: tl.tensor,
+    kept: Kept,
+    wanted: tl.tensor,
+    mass: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """A floor that `wanted` groups reach, and seldom many more; or that every live one does.
+
+    Fewer will do if their peaks alone have this mass.
+    """
     size = tl.cdiv(row.vocab_size, GROUP)
     folded = tl.full([BLOCK], -INFINITY, tl.float32)
     for start in range(0, size, BLOCK):
         at = start + tl.arange(0, BLOCK)
         folded = tl.maximum(folded, tl.load(peaks + at, mask=at < size, other=-INFINITY))
-    reaching = tl.sum((folded > -INFINITY).to(tl.int32), 0)
-    low, high, depth = scalar(MASKED_FROM), tl.max(folded, 0), scalar(8)
+    weights = tl.exp(gaps_of(kept, folded))
+    reaching, most = (
+        tl.sum((folded > -INFINITY).to(tl.int32), 0),
+        wanted + tl.minimum(wanted, _SPARE_GROUPS),
+    )
+    low, high, depth = scalar(MASKED_FROM), kept.best, scalar(8)
     # Ties can make the aim impossible, and any floor will do.
     tries = 0
-    while (reaching > wanted + tl.minimum(wanted, _SPARE_GROUPS)) & (tries < 16):
+    while (reaching > most) & (tries < 16):
         probe = tl.maximum(high - depth, low * 0.5 + high * 0.5)
         count = tl.sum((folded >= probe).to(tl.int32), 0)
-        low, high = tl.where(count >= wanted, probe, low), tl.where(count >= wanted, high, probe)
-        reaching = tl.where(count >= wanted, count, reaching)
+        has_mass = tl.sum(tl.where(folded >= probe, weights, 0), 0) >= mass
+        enough = has_mass | (count >= wanted)
+        low, high = tl.where(enough, probe, low), tl.where(enough, high, probe)
+        reaching = tl.where(enough, count, reaching)
+        most = tl.where(has_mass & (count < wanted), _SPARE_GROUPS, most)
         depth += depth
         tries += 1
     return low

@@ -18,7 +18,7 @@ from samplerkit.backends.gpu.records import (
 )
 from samplerkit.backends.gpu.search import Goal, keep_scores_from, top_score
 from samplerkit.backends.gpu.statistics import SPREAD, TOTAL, Statistics, combine, measure
-from samplerkit.backends.gpu.survivors import GROUP, floor_for
+from samplerkit.backends.gpu.survivors import GROUP, head_floor
 from samplerkit.runtime.batched.fused_cuts import line_down_to, search, tail_free_floor
 from samplerkit.runtime.batched.fused_scratch import (
     KEPT_TOTAL,
@@ -64,6 +64,8 @@ from samplerkit.steps.builtin.xtc_gpu import apply_xtc, xtc_fires, xtc_floor
 
 _TERMS = tl.constexpr(len(threshold.Threshold._fields))
 _THRESHOLDS = tl.constexpr(threshold.MOST_THRESHOLDS)
+# In a small vocabulary, a search begins with one group in so many.
+_GROUPS_PER_HEAD = tl.constexpr(8)
 
 
 @jit
@@ -165,9 +167,7 @@ def _look(
         if code >> BRANCH_SHIFT == XTC:
             floor = xtc_floor(kept, scanned, block)
         elif code & (SEARCHES | SORTS):
-            wanted = _head_groups(row, block)
-            if wanted <= HEAD_GROUPS:
-                floor = floor_for(row, scratch.survivors.peaks, wanted, 4 * BLOCK)
+            floor = _first_floor(row, scratch, kept, scanned, block, BLOCK)
     elif (given == NOTHING) & (code & (TOTAL | SPREAD | SEARCHES | SORTS) != 0):
         floor = kept.low
     if floor < INFINITY:
@@ -178,12 +178,25 @@ def _look(
 
 
 @jit
-def _head_groups(row: Row, block: tl.tensor) -> tl.tensor:
-    """How many groups the step wants for its first list."""
-    branch, count = tl.load(block + BRANCH) >> BRANCH_SHIFT, _least_count(row, block)
-    usual = tl.minimum(tl.maximum(tl.cdiv(row.vocab_size, GROUP) // 4, 1), HEAD_GROUPS)
-    is_unknown = (branch == TOP_P) | (branch == TYPICAL) | (branch == TFS)
-    return tl.maximum(count, tl.where(is_unknown, usual, 0))
+def _first_floor(
+    row: Row,
+    scratch: Scratch,
+    kept: Kept,
+    scanned: Statistics,
+    block: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """Of the list in which a search begins; or inf, if it cannot end there."""
+    branch, wanted = tl.load(block + BRANCH) >> BRANCH_SHIFT, _least_count(row, block)
+    mass, floor = scalar(INFINITY), scalar(INFINITY)
+    if (branch == TOP_P) & (wanted == 1):
+        mass = top_p_mass(scanned, block)
+    if (branch == TOP_P) | (branch == TYPICAL) | (branch == TFS):
+        share = tl.cdiv(row.vocab_size, GROUP * _GROUPS_PER_HEAD)
+        wanted = tl.maximum(wanted, tl.minimum(share, HEAD_GROUPS))
+    if wanted <= HEAD_GROUPS:
+        floor = head_floor(row, scratch.survivors.peaks, kept, wanted, mass, 4 * BLOCK)
+    return floor
 
 
 @jit
