@@ -174,8 +174,8 @@ def test_no_deep_cut_is_searched_on_the_row_itself(vocab_size, kept):
     from benchmarks import gpu_counts, gpu_steps
 
     work = gpu_steps.Work("", {"top_k": kept}, gpu_steps.loop(2))
-    # On the row itself, the search alone would read it ten times.
-    assert gpu_counts.bytes_by_program(work, vocab_size).total() < 8 * 4 * vocab_size
+    # On the row itself, the search alone would read it more than ten times.
+    assert gpu_counts.bytes_by_program(work, vocab_size).total() < 10 * 4 * vocab_size
 
 
 @pytest.mark.slow

@@ -9,19 +9,35 @@ from samplerkit.backends.gpu.records import INFINITY, MASKED_FROM, Row, jit
 
 
 class Line(NamedTuple):
-    logits: tl.tensor
-    size: tl.tensor
-    # A list has its tokens beside its values. Otherwise a value's place is its token.
+    # These three never change: Triton cannot compile for AMD a loop that swaps a pointer's base.
+    row_logits: tl.tensor
+    listed_logits: tl.tensor
+    listed_tokens: tl.tensor
     is_list: tl.tensor
-    tokens: tl.tensor
+    size: tl.tensor
     # The line has every kept token from this value up.
     floor: tl.tensor
 
 
 @jit
-def whole_row(row: Row) -> Line:
-    size = tl.full([], 0, tl.int32) + row.vocab_size
-    return Line(row.logits, size, tl.full([], False, tl.int1), row.scratch, scalar(-INFINITY))
+def line_over(
+    logits: tl.tensor, size: tl.tensor, listed_logits: tl.tensor, listed_tokens: tl.tensor
+) -> Line:
+    """So many logits themselves, with room for a list of some of them."""
+    is_list = tl.full([], False, tl.int1)
+    return Line(logits, listed_logits, listed_tokens, is_list, size, scalar(-INFINITY))
+
+
+@jit
+def as_row(line: Line, row: Row) -> Line:
+    whole: Line = line_over(line.row_logits, row.vocab_size, line.listed_logits, line.listed_tokens)
+    return whole
+
+
+@jit
+def as_list(line: Line, size: tl.tensor, floor: tl.tensor) -> Line:
+    is_list = tl.full([], True, tl.int1)
+    return Line(line.row_logits, line.listed_logits, line.listed_tokens, is_list, size, floor)
 
 
 @jit
@@ -35,12 +51,14 @@ def load_block(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Places and values, with -inf for those that are not kept."""
     at = start + tl.arange(0, BLOCK)
-    return at, only_kept(kept, tl.load(line.logits + at, mask=at < line.size, other=-INFINITY))
+    logits = tl.where(line.is_list, line.listed_logits, line.row_logits)
+    return at, only_kept(kept, tl.load(logits + at, mask=at < line.size, other=-INFINITY))
 
 
 @jit
 def tokens_at(line: Line, at: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    return tl.where(line.is_list, tl.load(line.tokens + at, mask=mask & line.is_list, other=0), at)
+    listed = tl.load(line.listed_tokens + at, mask=mask & line.is_list, other=0)
+    return tl.where(line.is_list, listed, at)
 
 
 @jit

@@ -8,7 +8,7 @@ import triton.language as tl
 
 from samplerkit.backends.gpu.estimate import expected_band
 from samplerkit.backends.gpu.kept import Kept, scalar
-from samplerkit.backends.gpu.lines import Line, reaches_down_to, whole_row
+from samplerkit.backends.gpu.lines import Line, as_list, as_row, reaches_down_to
 from samplerkit.backends.gpu.ranking import merged_size, sort_line
 from samplerkit.backends.gpu.records import INFINITY, Row, jit
 from samplerkit.backends.gpu.search import Goal, crossing, score_of
@@ -30,16 +30,15 @@ def line_down_to(
     if ~(line.is_list & reaches_down_to(line, floor)):
         band = Band(scalar(INFINITY), floor, scalar(INFINITY))
         listing = gather(row, scratch.survivors, kept, band, 2 * BLOCK)
-        line = _line_of(row, scratch, listing, floor)
+        line = _line_of(row, scratch, line, listing, floor)
     return line
 
 
 @jit
-def _line_of(row: Row, scratch: Scratch, listing: Listing, floor: tl.tensor) -> Line:
-    line: Line = whole_row(row)
-    survivors = scratch.survivors
-    if listing.size <= survivors.room:
-        line = Line(survivors.logits, listing.size, ~line.is_list, survivors.tokens, floor)
+def _line_of(row: Row, scratch: Scratch, line: Line, listing: Listing, floor: tl.tensor) -> Line:
+    line = as_row(line, row)
+    if listing.size <= scratch.survivors.room:
+        line = as_list(line, listing.size, floor)
     return line
 
 
@@ -72,7 +71,7 @@ def search(
         if may_wait:
             store_search(scratch, goal, band)
         else:
-            floor, line = _search_band(row, scratch, kept, goal, band, is_marked, BLOCK)
+            floor, line = _search_band(row, scratch, line, kept, goal, band, is_marked, BLOCK)
     return floor, line
 
 
@@ -80,6 +79,7 @@ def search(
 def _search_band(
     row: Row,
     scratch: Scratch,
+    line: Line,
     kept: Kept,
     goal: Goal,
     band: Band,
@@ -91,14 +91,15 @@ def _search_band(
     else:
         listing = gather(row, scratch.survivors, kept, band, 2 * BLOCK)
     # A band round a centre has all that its cut will leave.
-    line = _line_of(row, scratch, listing, tl.where(band.centre < INFINITY, -INFINITY, band.floor))
+    listed_from = tl.where(band.centre < INFINITY, -INFINITY, band.floor)
+    line = _line_of(row, scratch, line, listing, listed_from)
     mass, count = goal.mass - listing.mass_above, goal.number - listing.count_above
     floor = scalar(INFINITY)
     if line.is_list & ((mass > 0) | (count > 0)):
         floor = crossing(line, kept, Goal(goal.centre, mass, count, goal.floor), BLOCK)
         floor = tl.where((floor > -INFINITY) | (band.floor == -INFINITY), floor, INFINITY)
     if (floor == INFINITY) | (band.ceiling < INFINITY):
-        line = whole_row(row)
+        line = as_row(line, row)
     # The estimate was wrong, or more tokens are equal than the list has room for.
     if floor == INFINITY:
         floor = crossing(line, kept, goal, BLOCK)
@@ -125,6 +126,6 @@ def tail_free_floor(
         if is_merged:
             size = merged_size(scratch.ranking, scratch.tiles, BLOCK)
         else:
-            size = sort_line(whole_row(row), kept, ranked, BLOCK)
+            size = sort_line(as_row(line, row), kept, ranked, BLOCK)
         floor = tfs_floor(ranked, size, tl.full([], True, tl.int1), kept, block, BLOCK)
     return floor

@@ -14,8 +14,8 @@ from functools import lru_cache
 
 import triton.language as tl
 
-from samplerkit.backends.gpu.kept import Kept, gaps_of, logits_of, only_kept, scalar
-from samplerkit.backends.gpu.lines import Line
+from samplerkit.backends.gpu.kept import Kept, gaps_of, logits_of, only_kept
+from samplerkit.backends.gpu.lines import line_over
 from samplerkit.backends.gpu.memory import remember_log_p
 from samplerkit.backends.gpu.passes import Kernels, Pass, Split
 from samplerkit.backends.gpu.ranking import merge_run, sort_line
@@ -105,8 +105,8 @@ def sort(row: Row, TILE: tl.constexpr) -> None:
     BLOCK: tl.constexpr = _BLOCK if TILE > _BLOCK else TILE
     scratch, first = scratch_of(row, TILE), tl.program_id(0) * TILE
     if tl.load(scratch.ints + WAITS_FOR) == MERGE:
-        size, is_list = tl.minimum(row.vocab_size - first, TILE), tl.full([], False, tl.int1)
-        tile = Line(row.logits + first, size, is_list, row.scratch, scalar(INFINITY))
+        size, survivors = tl.minimum(row.vocab_size - first, TILE), scratch.survivors
+        tile = line_over(row.logits + first, size, survivors.logits, survivors.tokens)
         run_size = sort_line(tile, load_kept(scratch), scratch.ranking.runs + first, BLOCK)
         tl.store(scratch.ranking.run_sizes + tl.program_id(0), run_size)
 

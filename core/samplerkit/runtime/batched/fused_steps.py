@@ -4,7 +4,7 @@ import triton.language as tl
 
 from samplerkit.backends import threshold
 from samplerkit.backends.gpu.kept import Kept, everything, keep_from, scalar, value_at
-from samplerkit.backends.gpu.lines import Line, whole_row
+from samplerkit.backends.gpu.lines import Line, line_over
 from samplerkit.backends.gpu.memory import remember_state
 from samplerkit.backends.gpu.records import (
     BRANCH,
@@ -87,7 +87,8 @@ def run_stage(row: Row, scratch: Scratch, BLOCK: tl.constexpr) -> None:
     else:
         turn, kept = tl.load(scratch.ints + TURN), load_kept(scratch)
         state = tl.load(scratch.floats + STATE)
-    line, statistics, total = whole_row(row), scanned, scalar(1)
+    line = line_over(row.logits, row.vocab_size, scratch.survivors.logits, scratch.survivors.tokens)
+    statistics, total = scanned, scalar(1)
     # The pass whose result this step gets. The scan's holds until a step changes the row.
     given = row.argument
     waits_for, reshaping_block = tl.full([], NOTHING, tl.int32), -1
