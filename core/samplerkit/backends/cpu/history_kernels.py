@@ -86,6 +86,7 @@ def _extent(history: Ids, first: int, end: int, reach: int, depth: int) -> int:
     match of `depth` tokens.
     """
     size, longest, deep = len(history), 0, 0
+    matching = np.empty(_BLOCK, np.int32)
     for start in range(first, end, _BLOCK):
         # Only a match of this length changes the result. A vectorised pass tries both its ends.
         stop, wanted = min(start + _BLOCK, end), min(longest + 1, depth)
@@ -97,12 +98,19 @@ def _extent(history: Ids, first: int, end: int, reach: int, depth: int) -> int:
             candidates += is_newest & (history[at - np.uint64(wanted)] == oldest)
         if not candidates:
             continue
-        for place in range(start, stop):
-            length, limit = 0, min(reach, place)
-            while length < limit and history[place - 1 - length] == history[size - 1 - length]:
-                length += 1
-            longest = max(longest, length)
-            deep += length == depth
+        # Depth by depth, since in a loop all of a block's places go deep together.
+        matching[:] = 1
+        for back in range(1, reach + 1):
+            skipped, token, count = max(back - start, 0), history[size - back], 0
+            earlier = history[start + skipped - back : max(stop - back, 0)]
+            flags = matching[skipped:]
+            for at in range(len(earlier)):
+                flags[at] &= earlier[at] == token
+                count += flags[at]
+            if not count:
+                break
+            longest = max(longest, back)
+            deep += count if back == depth else 0
     return longest + max(deep - 1, 0)
 
 
