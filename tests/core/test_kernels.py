@@ -80,7 +80,8 @@ def test_a_busy_server_gets_the_hosts_results_and_the_same_bits_in_any_batch():
     slots, vocab_size, length, repeats = (256, 128_256, 9000, 20) if USE_GPU else (4, 300, 150, 1)
     generator, rng = torch.Generator().manual_seed(0), random.Random(0)
     ranks = torch.rand(slots, vocab_size, generator=generator).argsort(1) + 1
-    given = -2.03 * ranks.log()
+    # Every other row has a long tail, and so deep cuts.
+    given = -torch.tensor([[2.03], [1.07]]).repeat(slots // 2, 1) * ranks.log()
     tokens = torch.randint(6, (slots, length), generator=generator)
     tokens = ranks.argsort(1).gather(1, tokens).int()
     history = {"dry_multiplier": 0.3, "dry_base": 1.1, "repetition_penalty": 1.2}
