@@ -36,10 +36,10 @@ def line_down_to(
 
 @jit
 def _line_of(row: Row, scratch: Scratch, line: Line, listing: Listing, floor: tl.tensor) -> Line:
-    line = as_row(line, row)
+    result: Line = as_row(line, row)
     if listing.size <= scratch.survivors.room:
-        line = as_list(line, listing.size, floor)
-    return line
+        result = as_list(line, listing.size, floor)
+    return result
 
 
 @jit
