@@ -14,15 +14,16 @@ from samplerkit.backends.gpu.records import (
     IGNORE_PROMPT,
     PROMPT_LENGTH,
     Row,
-    in_token_set,
+    has_bit,
     jit,
     table_at,
 )
 
 _START, _COPY, _CAPACITY = map(tl.constexpr, (layout.START, layout.COPY, layout.CAPACITY))
 _EMBEDDED = tl.constexpr(layout.EMBEDDED)
-# Asking whether any lane still matches takes the whole block, so it is done only this often.
-_DEPTH_PER_CHECK = tl.constexpr(16)
+# Asking whether any lane still matches takes the whole block, so the depth between two such
+# checks doubles, up to this.
+_MOST_DEPTH_PER_CHECK = tl.constexpr(16)
 
 
 class History(NamedTuple):
@@ -35,7 +36,9 @@ class History(NamedTuple):
     copy: tl.tensor
     capacity: tl.tensor
     fed: tl.tensor
-    embedded: tl.tensor
+    # The set of positions that came as embeddings.
+    embedded_bits: tl.tensor
+    embedded_size: tl.tensor
     vocab_size: tl.tensor
 
 
@@ -44,6 +47,7 @@ def history_of(row: Row, reach: tl.tensor, skips_prompt: tl.tensor) -> History:
     """The last `reach` tokens or, at 0, all. `ignore_prompt` skips the prompt too."""
     skips = (tl.load(row.record + IGNORE_PROMPT) | skips_prompt) != 0
     first = tl.where(skips, tl.minimum(tl.load(row.record + PROMPT_LENGTH), row.length), 0)
+    embedded = table_at(row, row.record + _EMBEDDED)
     return History(
         tl.where(reach > 0, tl.maximum(first, row.length - reach), first),
         row.length,
@@ -52,7 +56,8 @@ def history_of(row: Row, reach: tl.tensor, skips_prompt: tl.tensor) -> History:
         row.cache + tl.load(row.place + _COPY),
         tl.load(row.place + _CAPACITY).to(tl.int32),
         row.fed,
-        table_at(row, row.record + _EMBEDDED),
+        embedded + 1,
+        tl.load(embedded),
         row.vocab_size,
     )
 
@@ -69,7 +74,7 @@ def read(history: History, at: tl.tensor, mask: tl.tensor) -> tl.tensor:
     draft = tl.load(history.fed + (at + 1 - history.length), mask=drafted, other=-1)
     token = tl.where(drafted, draft, token)
     is_token = (token >= 0) & (token < history.vocab_size)
-    is_token &= ~in_token_set(history.embedded, at, missing)
+    is_token &= ~has_bit(history.embedded_bits, history.embedded_size, at, missing)
     token = tl.where(is_token, token, -1).to(tl.int32)
     tl.store(history.copy + at, token + 2, mask=missing & has_room)
     return tl.where(copied > 0, copied - 2, token)
@@ -94,8 +99,7 @@ def match_lengths(history: History, at: tl.tensor, longest: tl.tensor) -> tl.ten
     depth = 0
     going = longest > 0
     while going:
-        # Most blocks have no match of even two tokens.
-        until = tl.minimum(depth + tl.where(depth == 0, 2, _DEPTH_PER_CHECK), longest)
+        until = tl.minimum(depth + tl.minimum(tl.maximum(depth, 2), _MOST_DEPTH_PER_CHECK), longest)
         for back in range(depth + 1, until + 1):
             earlier = read(history, at - back, matching)
             matching = (earlier >= 0) & (earlier == read(history, history.length - back, True))

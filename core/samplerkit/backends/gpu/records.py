@@ -47,14 +47,14 @@ class Row(NamedTuple):
     cache: tl.tensor
     memory: tl.tensor
     # The batch's tables: those on the device, their size, and those that did not fit there.
-    near: tl.tensor
-    near_size: tl.tensor
-    far: tl.tensor
+    resident_tables: tl.tensor
+    resident_size: tl.tensor
+    spilled_tables: tl.tensor
     # So many int32 words, which last from a step's first pass to its last.
     scratch: tl.tensor
     scratch_size: tl.tensor
-    # Zero before and after each launch.
-    counter: tl.tensor
+    # The pass's own, for a body that is launched more than once.
+    argument: tl.tensor
 
 
 def parameter(step: Any, name: str) -> tl.constexpr:
@@ -71,13 +71,19 @@ def load_float(pointer: tl.tensor) -> tl.tensor:
 def table_at(row: Row, word: tl.tensor) -> tl.tensor:
     """The table whose start is in this word of the record, such as `row.block + TABLE`."""
     start = tl.load(word)
-    return tl.where(start < row.near_size, row.near + start, row.far + (start - row.near_size))
+    spilled = row.spilled_tables + (start - row.resident_size)
+    return tl.where(start < row.resident_size, row.resident_tables + start, spilled)
 
 
 @jit
 def in_token_set(words: tl.tensor, tokens: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    listed = mask & ((tokens >> 5) < tl.load(words))
-    word = tl.load(words + 1 + (tokens >> 5), mask=listed, other=0)
+    return has_bit(words + 1, tl.load(words), tokens, mask)
+
+
+@jit
+def has_bit(bits: tl.tensor, size: tl.tensor, tokens: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """`in_token_set`, for a caller that has already read the set's size in words."""
+    word = tl.load(bits + (tokens >> 5), mask=mask & ((tokens >> 5) < size), other=0)
     return ((word >> (tokens & 31)) & 1) != 0
 
 
