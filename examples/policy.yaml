@@ -1,14 +1,16 @@
 # One server for role-players, coding agents and an OCR pipeline:
 #
-#   vllm serve MODEL --served-model-name house rp ocr \
+#   vllm serve MODEL --served-model-name house talk rp ocr \
 #       --additional-config '{"samplerkit": "examples/policy.yaml"}'
 
-# For a request that picks no preset.
-preset: chat
-# In its place, for a request with tools or structured output.
+# A request that picks no preset may be an agent's that sends no tools, so it gets no DRY or XTC.
+temperature: 0.8
+min_p: 0.05
+# In their place, for a request with tools or structured output.
 for_tools: {temperature: 0.2, top_p: 0.95}
 
 presets:
+  talk: {preset: chat}
   # SillyTavern sends every slider, so only what is forced survives its zeros.
   rp:
     preset: creative

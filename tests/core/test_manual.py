@@ -7,6 +7,8 @@ import pytest
 
 from samplerkit import Settings
 from samplerkit.config.names import spellings
+from samplerkit.engine import Request, admit, load_policy
+from samplerkit.engine.live_policy import ABLE_ENGINE, try_policy
 from samplerkit.steps.registry import registry
 from tests.support.environment import ROOT
 from tests.support.manual import blocks
@@ -59,3 +61,21 @@ def test_links_lead_somewhere(page):
 
 def test_ci_runs_the_readmes_test_command():
     assert blocks("README.md", "sh")[1] in (ROOT / ".ci/run").read_text()
+
+
+def test_no_example_puts_dry_or_xtc_on_a_request_that_did_not_pick_it(tmp_path):
+    pages = ["README.md", "docs/policy.md", "docs/thinking.md"]
+    policies = [text for page in pages for text in blocks(page, "yaml")]
+    policies.append((ROOT / "examples/policy.yaml").read_text())
+    for page in PAGES:
+        policies += re.findall(
+            r"""'\{"samplerkit": (\{(?!"preset": "house).*\})\}'""", page.read_text("utf-8")
+        )
+    assert len(policies) > 9
+    for text in policies:
+        (path := tmp_path / "policy.yaml").write_text(text)
+        policy = load_policy(str(path))
+        try_policy(policy, ABLE_ENGINE)
+        for request in (Request(), Request(calls_tools=True)):
+            for part in admit({}, policy, ABLE_ENGINE, request).settings.by_part():
+                assert (part.dry_multiplier, part.xtc_probability) == (0, 0), text

@@ -295,7 +295,7 @@ def test_the_example_is_sound_and_is_logged_in_one_line(caplog):
         Server(ROOT / "examples/policy.yaml", lambda: ENGINE, LOG)
     (line,) = caplog.messages
     assert "forces loop_guard=True" in line
-    assert line.endswith("presets: 'rp', 'ocr'")
+    assert line.endswith("presets: 'talk', 'rp', 'ocr'")
 
 
 def test_large_settings_hold_up_neither_the_loop_nor_a_light_request(monkeypatch):

@@ -38,7 +38,9 @@ def test_settings_and_presets_mean_what_they_did(now):
     assert RELEASED["defaults"].items() <= now["defaults"].items()
     # A corrected result: without these, DRY corrupts what a reply has to copy.
     words = {"dry_whole_words": True, "dry_whole_words_optional": True}
-    corrected = {name: RELEASED["presets"][name] | words for name in ("chat", "creative")}
+    calls = {"in_tool_call": {"dry_multiplier": 0, "xtc_probability": 0}, "parts_optional": True}
+    corrected = {name: RELEASED["presets"][name] | words | calls for name in ("chat", "creative")}
+    corrected["chat"]["dry_spares_copies"] = True
     assert now["presets"] == RELEASED["presets"] | corrected
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import time
 
 import anthropic
@@ -24,7 +23,11 @@ CHAT = DRY | {"dry_allowed_length": 3}
 
 @pytest.fixture(scope="module")
 def policy(tmp_path_factory):
-    return shutil.copy(ROOT / "examples/policy.yaml", tmp_path_factory.mktemp("policy"))
+    """With DRY among its defaults, so that a reply shows whether they have reached it."""
+    path = tmp_path_factory.mktemp("policy") / "policy.yaml"
+    defaults = "".join(f"{name}: {value}\n" for name, value in CHAT.items())
+    path.write_text((ROOT / "examples/policy.yaml").read_text() + defaults)
+    return path
 
 
 @pytest.fixture(scope="module")

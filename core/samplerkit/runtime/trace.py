@@ -8,8 +8,7 @@ from samplerkit.arrays import History
 from samplerkit.backends.chain_data import window_start
 from samplerkit.runtime.chain import Chain
 from samplerkit.runtime.rowwise import run_row
-from samplerkit.steps.builtin.dry import MAX_EXPONENT
-from samplerkit.steps.builtin.dry_cpu import dry_repeats
+from samplerkit.steps.builtin.dry_cpu import dry_repeats, longest_match
 
 
 def trace(logits: Tensor, history: History, chain: Chain) -> list[tuple[str, Tensor]]:
@@ -33,7 +32,8 @@ def dry_matches(history: History, chain: Chain, vocab_size: int) -> dict[int, tu
         ids[window_start(len(ids), chain, settings.dry_range) :],
         settings.dry_allowed_length,
     )
-    found = dry_repeats(window, chain.tables["dry"], vocab_size, allowed, allowed + MAX_EXPONENT)
+    longest = longest_match(ids, chain, vocab_size)
+    found = dry_repeats(window, chain.tables["dry"], vocab_size, allowed, longest)
     matches = {}
     for token, length in zip(found[0].tolist(), found[1].tolist(), strict=True):
         places = reversed(np.flatnonzero(ids == token).tolist())
