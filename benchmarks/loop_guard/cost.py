@@ -1,16 +1,22 @@
-"""The detector's host time and memory, with lists as an engine's scheduler has them."""
+"""The guard's host time and memory, through `Watch.look`, with lists as a scheduler has them."""
 
+import json
 import random
 import time
 import tracemalloc
 
 import numpy as np
 
+from benchmarks import workloads
 from benchmarks.loop_guard import rules
-from samplerkit.reply.loops import LOOK_EVERY, LoopDetector, warm_up
+from benchmarks.workloads import encode
+from samplerkit.engine import Watch
+from tests.support.watching import OPENINGS, watch_rules
 
-REQUESTS = 256
-LENGTHS = [1024, 8192, 32_768, 131_072]
+REQUESTS, STEPS = 256, 512
+LONG_PROMPT = 131_072
+# As the model's pass does, adding to this leaves the processor's caches cold for each step.
+CACHES = np.zeros(1 << 23)
 
 
 def microseconds(function, *arguments):
@@ -19,9 +25,42 @@ def microseconds(function, *arguments):
     return (time.thread_time_ns() - start) / 1000
 
 
-def update_all(requests):
-    for detector, reply in requests:
-        detector.update(reply)
+def text(length):
+    return workloads.text(length).tolist()
+
+
+def records(length):
+    """JSON with many numbers and few distinct runs, which is the most work to tell from a loop."""
+    rng = random.Random(0)
+    rows = [{"id": n, "done": True, "score": rng.randint(0, 9999)} for n in range(length // 8)]
+    return encode(json.dumps(rows))[:length]
+
+
+def equal_rows(length):
+    """Runs of equal lines, which the guard follows at every look, but are too short to cut."""
+    rng = random.Random(0)
+    words, ids = text(8192), []
+    while len(ids) < length:
+        ids += (rng.sample(words, 20) + encode(" |\n")) * 100
+    return ids[:length]
+
+
+def new_watch(part, prompt=()):
+    return Watch(watch_rules(workloads.tokenizer()), [*prompt, *encode(OPENINGS[part])])
+
+
+def each_look(watch, ids):
+    """The time of each look at a reply that grows to `ids`."""
+    reply, times = [], []
+    while watch.due <= len(ids):
+        reply += ids[len(reply) : watch.due]
+        times.append(microseconds(watch.look, reply))
+    return times
+
+
+def look_at_all(due):
+    for watch, reply in due:
+        watch.look(reply)
 
 
 def check_all(check, requests):
@@ -29,56 +68,66 @@ def check_all(check, requests):
         check(reply)
 
 
-def peak_bytes_per_token(ids, lengths):
-    detector, peaks = LoopDetector(), []
-    detector.update(ids[: lengths.start])
+def bytes_per_token(part, ids):
+    watch = new_watch(part)
     tracemalloc.start()
-    for length in lengths[::LOOK_EVERY]:
-        detector.update(ids[:length])
-        peaks.append(tracemalloc.get_traced_memory()[1] / length)
+    watch.look(ids)
+    held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    return max(peaks)
+    return held / len(ids)
+
+
+def measure(make, part, length):
+    """The replies' lengths differ, as on a server."""
+    ids = make(length + 17 * REQUESTS + STEPS)
+    requests = [(new_watch(part), ids[: length + 17 * number]) for number in range(REQUESTS)]
+    look_at_all(requests)
+    steps = []
+    for _ in range(STEPS):
+        CACHES[:] += 1
+        for _, reply in requests:
+            reply.append(ids[len(reply)])
+        due = [(watch, reply) for watch, reply in requests if watch.due <= len(reply)]
+        steps.append(microseconds(look_at_all, due))
+    assert not any(watch.take_events() for watch, _ in requests), "these are right replies"
+    looks = np.median([each_look(new_watch(part), ids) for _ in range(5)], axis=0)
+    cells = [np.median(steps), np.mean(steps), looks.max(), bytes_per_token(part, ids)]
+    for setting in (rules.VLLM_SHORT, rules.VLLM_LONG) if rules.HAS_VLLM else ():
+        check = rules.vllm_check(*setting)
+        cells.append(np.median([microseconds(check_all, check, requests) for _ in range(9)]))
+    return cells
 
 
 def print_steps():
-    """Random ids fill the tables fastest, and all 256 tables grow at once: the worst case."""
-    rng, vocabulary = random.Random(0), list(range(128_256))
-    requests = [(LoopDetector(), [0] * (number % LOOK_EVERY)) for number in range(REQUESTS)]
-    print("| Tokens so far | Median, µs | 99th percentile | Slowest | Bytes a token |", end="")
-    print(" vLLM, short, µs | vLLM, long, µs |\n|---|" + "--:|" * 6)
-    for start, end in zip([0, *LENGTHS], LENGTHS, strict=False):
-        times = []
-        for _ in range(start, end):
-            for (_, reply), token in zip(
-                requests, rng.choices(vocabulary, k=REQUESTS), strict=True
-            ):
-                reply.append(token)
-            times.append(microseconds(update_all, requests))
-        cells = [*np.percentile(times, [50, 99, 100])]
-        cells.append(peak_bytes_per_token(np.array(requests[0][1]), range(max(start, 512), end)))
-        for setting in (rules.VLLM_SHORT, rules.VLLM_LONG) if rules.HAS_VLLM else ():
-            check = rules.vllm_check(*setting)
-            cells.append(np.median([microseconds(check_all, check, requests) for _ in range(9)]))
-        print(f"| {start:,} to {end:,} | {' | '.join(f'{cell:,.0f}' for cell in cells)} |")
+    print(
+        "| Replies | Tokens, from | Median step, µs | Mean | Slowest look | Bytes a token |", end=""
+    )
+    print(" vLLM, short, µs | vLLM, long, µs |\n|---|" + "--:|" * 7)
+    for name, make, part, lengths in [
+        ("Text, as answers", text, "answer", [0, 8192, 131_072]),
+        ("Text, as thoughts", text, "thought", [0, 8192, 131_072]),
+        ("JSON with many numbers", records, "answer", [0, 32_768]),
+        ("Runs of equal lines", equal_rows, "answer", [0, 32_768]),
+    ]:
+        for length in lengths:
+            cells = " | ".join(f"{cell:,.0f}" for cell in measure(make, part, length))
+            print(f"| {name} | {length:,} | {cells} |", flush=True)
 
 
-def print_prompt_search():
-    copy = list(range(10)) * 1000
-    prompt = list(range(10, 131_072 - len(copy))) + copy
-    for kind, given in ("list", prompt), ("array", np.array(prompt)):
-        runs = []
-        for _ in range(9):
-            update = LoopDetector(given).update
-            runs.append([microseconds(update, copy[:n]) for n in range(0, len(copy), LOOK_EVERY)])
-        looks = np.median(runs, axis=0)
+def print_prompt_reading():
+    copy = encode("retry the upload after a short pause\n" * 1200)
+    prompt = text(LONG_PROMPT - len(copy)) + copy + encode("<|im_end|>")
+    for part in ("answer", "thought"):
+        runs = [each_look(new_watch(part, prompt), copy) for _ in range(9)]
+        looks = np.sort(np.median(runs, axis=0))[::-1]
+        slowest = ", ".join(f"{look:,.0f}" for look in looks[:4])
         print(
-            f"Copying from the end of a 128k prompt, as a {kind}: "
-            f"one look of {max(looks):,.0f} µs, then {np.median(looks):.0f} µs a look."
+            f"Copying {len(copy):,} repetitive tokens from a 128k prompt, in the {part}: "
+            f"the slowest looks take {slowest} µs, the median one {np.median(looks):.0f}."
         )
 
 
 def print_cost():
-    warm_up()
     print_steps()
     print()
-    print_prompt_search()
+    print_prompt_reading()

@@ -14,8 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from samplerkit.printable import printable
-from samplerkit.reply.loops import LOOP_TOKENS
 from samplerkit.reply.loops.replay import Replay, replay
+from samplerkit.reply.settings import LOOP_DATA_TOKENS, LOOP_TOKENS
 
 
 def loops(
@@ -23,7 +23,7 @@ def loops(
         typer.FileBinaryRead,
         typer.Argument(
             metavar="FILE.jsonl",
-            help="One to a line: JSON strings, or OpenAI responses or batch output. - is stdin.",
+            help="One to a line: a string, or a reply of OpenAI, Anthropic or Ollama. - is stdin.",
         ),
     ],
     tokenizer: Annotated[
@@ -32,13 +32,16 @@ def loops(
     loop_tokens: Annotated[
         int, typer.Option(min=1, help="The fewest repeated tokens that count as a loop.")
     ] = LOOP_TOKENS,
+    loop_data_tokens: Annotated[
+        int, typer.Option(min=16, help="The same for data, code and tool calls.")
+    ] = LOOP_DATA_TOKENS,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Show which logged replies the loop guard would have cut, and the tokens saved.
 
     Exits 0 if every line was read, 1 if some were not, 2 if there was no reply to judge.
     """
-    result = replay(_with_progress(file), _load_tokenizer(tokenizer), loop_tokens)
+    result = replay(_with_progress(file), _load_tokenizer(tokenizer), loop_tokens, loop_data_tokens)
     for number, reason in result.bad_lines.items():
         print(f"line {number}: {reason}", file=sys.stderr)
     if not result.replies:

@@ -15,7 +15,8 @@ from rich.text import Text
 
 from samplerkit.explain.repeats import SHORTEST_REPEAT, repeated
 from samplerkit.printable import printable
-from samplerkit.reply.loops import LOOP_TOKENS, find_loop
+from samplerkit.reply.loops import find_loop
+from samplerkit.reply.settings import LOOP_DATA_TOKENS, LOOP_TOKENS
 from samplerkit.settings import Settings
 
 MULTIPLIER = 0.8
@@ -92,7 +93,9 @@ def compare(
 
     # The demo says what the guard did in its own words.
     logging.getLogger("samplerkit").addHandler(logging.NullHandler())
-    guard = Settings(temperature=0, loop_guard=True, loop_tokens=GUARD_TOKENS)
+    guard = Settings(
+        temperature=0, loop_guard=True, loop_tokens=GUARD_TOKENS, loop_data_tokens=GUARD_TOKENS
+    )
     guarded = Side("", guard, prompt, tokenizer, lambda: None)
     with console.status("With the loop guard"):
         generate(GUARDED_LIMIT, guard, guarded)
@@ -101,7 +104,9 @@ def compare(
 
 
 def _guards_result(side: Side) -> Text:
-    cut = find_loop(side.tokens, side.prompt, GUARD_TOKENS)
+    cut = find_loop(
+        side.tokens, side.prompt, GUARD_TOKENS, side.tokenizer, loop_data_tokens=GUARD_TOKENS
+    )
     if cut is None:
         outcome = f"finds no loop in its {len(side.tokens)} tokens"
     else:
@@ -109,7 +114,8 @@ def _guards_result(side: Side) -> Text:
     return Text.assemble(
         ("With loop_guard", "bold"),
         f" the text is the left one, token for token, and the guard {outcome}. To be quick, ",
-        f"loop_tokens is {GUARD_TOKENS} here and not {LOOP_TOKENS}.",
+        f"loop_tokens and loop_data_tokens are {GUARD_TOKENS} here, ",
+        f"and not {LOOP_TOKENS} and {LOOP_DATA_TOKENS:,}.",
     )
 
 

@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from samplerkit.arrays import Ids
-from samplerkit.reply.loops import LOOK_EVERY, LoopDetector
+from samplerkit.reply.loops import Detector
 from samplerkit.reply.parts import Part
 from samplerkit.reply.reply import NEVER, Reply, Watcher
 from samplerkit.reply.verdicts import GO_ON, LOOPED, End, Event, Verdict, Write
@@ -18,7 +18,7 @@ class GuardRules(NamedTuple):
     ends_with_error: bool
     # The message and the end marker. Empty where a thought cannot be closed.
     closing: tuple[int, ...]
-    # What the detector knows of each token's text. None without a tokenizer.
+    # The table of `text/symbols.py`. None without a tokenizer, which leaves only the quick rule.
     symbols: Ids | None
 
 
@@ -32,16 +32,24 @@ class _State(Enum):
 class Guard(Watcher):
     def __init__(self, rules: GuardRules, reply: Reply) -> None:
         self._rules, self._reply, self._state = rules, reply, _State.MAY_CLOSE
-        self._start_at(0)
+        thresholds = rules.loop_tokens, rules.loop_data_tokens
+        # The prompt may have opened a thought in which the grammar has the model write data.
+        is_all_data = rules.has_grammar and not rules.closing
+        part_at = (lambda _: Part.ANSWER) if is_all_data else reply.part_at
+        self._detector = Detector(
+            reply.prompt, part_at, rules.symbols, *thresholds, rules.has_grammar
+        )
+        self.due = self._detector.due
 
     def look(self, position: int) -> Verdict:
         reply, rules = self._reply, self._rules
         if self._state is _State.ENDING:
             return self._end(position)
-        self.due = position + LOOK_EVERY
-        if not self._detector.update(reply.tokens[self._start : position]):
+        loop = self._detector.look(reply.tokens)
+        self.due = self._detector.due
+        if loop is None:
             return GO_ON
-        self._rule = "quick"
+        self._rule, self._loop_start = loop.rule, position - loop.tokens
         closes = (
             self._state is _State.MAY_CLOSE
             and reply.part_at(position) is Part.THOUGHT
@@ -60,14 +68,11 @@ class Guard(Watcher):
     def skip_to(self, position: int) -> None:
         """The answer starts afresh, whoever has closed the thought."""
         if self.due != NEVER and self._state is not _State.ENDING:
-            self._start_at(position)
+            self._detector.start_at(position)
+            self.due = self._detector.due
 
     def not_written(self, verdict: Write) -> None:
         self._state, self.due = _State.ENDING, verdict.at
-
-    def _start_at(self, position: int) -> None:
-        self._start, self.due = position, position + LOOK_EVERY
-        self._detector = LoopDetector(self._reply.prompt, self._rules.loop_tokens)
 
     def _end(self, position: int) -> Verdict:
         reply = self._reply
@@ -79,5 +84,5 @@ class Guard(Watcher):
         return End(position, LOOPED, reply.part_at(position), self._rules.ends_with_error)
 
     def _record(self, action: str, position: int) -> None:
-        part = self._reply.part_at(position).label
-        self._reply.events.append(Event(action, "loop_guard", position, part, self._rule))
+        part, repeated = self._reply.part_at(position).label, position - self._loop_start
+        self._reply.events.append(Event(action, "loop_guard", position, part, self._rule, repeated))

@@ -14,6 +14,7 @@ from samplerkit.reply.settings import NEED_A_CALL, NEED_A_THOUGHT, THINKING_BUDG
 from samplerkit.reply.watch import WatchRules
 from samplerkit.text.matcher import matcher_tables
 from samplerkit.text.sentences import sentence_table
+from samplerkit.text.symbols import symbol_table
 from samplerkit.text.vocabulary import Tokens
 
 
@@ -64,7 +65,7 @@ def watch_rules(
             has_grammar=has_grammar,
             ends_with_error=settings.loop_finish == "error",
             closing=message + end_marker if can.writes else (),
-            symbols=None,
+            symbols=None if tokens.vocabulary is None else symbol_table(tokens.vocabulary),
         )
     if has_budget:
         assert tokens.vocabulary is not None

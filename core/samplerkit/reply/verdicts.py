@@ -54,5 +54,6 @@ class Event(NamedTuple):
     cause: str
     at: int
     part: str = ""
-    # The guard's: "quick" or "patient".
+    # The guard's: "quick" or "patient", and how many of the tokens before `at` repeat.
     rule: str = ""
+    repeated: int = 0

@@ -1,87 +1,161 @@
-"""The loop guard's verdict on a growing reply.
+"""The loop guard's verdict on a growing reply: quick in thoughts and prose, patient with data.
 
-A token is new if the 8 tokens that end with it have not occurred together before in the reply.
-The stretch is all that has come since the last new token. The reply is in a loop when the stretch
-has at least `loop_tokens` tokens, and three for each distinct 8-gram that ends in it, and does not
-stand as a whole in the prompt.
+`stretch.py` has the quick rule and `window.py` the patient one. This says which holds where.
 """
 
-import numpy as np
+from collections.abc import Callable
+from typing import NamedTuple
 
-from samplerkit.reply.loops.compiled import kernels
-from samplerkit.reply.loops.ids import Tokens, packed
-from samplerkit.reply.loops.prompt_search import PromptSearch
+from samplerkit.arrays import Ids
+from samplerkit.reply.loops.ids import Tokens, as_ids, as_string
+from samplerkit.reply.loops.prompt import Prompt
+from samplerkit.reply.loops.prose import is_prose
+from samplerkit.reply.loops.stretch import Stretch
+from samplerkit.reply.loops.window import Window
+from samplerkit.reply.parts import Part
+from samplerkit.text.symbols import Described, describe
 
-LOOP_TOKENS = 384
 LOOK_EVERY = 32
-GRAM = 8
-TOKENS_PER_GRAM = 3
+# Of a window's tokens, one in so many may bring a new 4-gram.
+TOKENS_PER_NEW_GRAM, TOKENS_PER_NEW_GRAM_IN_THOUGHT = 500, 50
+# A long window is looked at only about so many times in its length.
+LOOKS_PER_WINDOW = 32
 
-_WINDOW = LOOK_EVERY + GRAM - 1
-# This empties an outgrown table long before its successor is outgrown too.
-_SLOTS_MOVED_PER_LOOK = 16 * LOOK_EVERY
-_NO_TABLE = np.zeros(0, np.int64)
+# The part that a reply is in after so many tokens.
+PartAt = Callable[[int], Part]
 
 
-class LoopDetector:
+class Loop(NamedTuple):
+    # "quick" or "patient".
+    rule: str
+    # How many of the reply's last tokens repeat.
+    tokens: int
+
+
+class Detector:
     """Follows one reply, which may only grow. `prompt` is held by reference.
 
-    `found` is the number of generated tokens at which the reply was first in a loop, or None.
+    The rules are judged at every 32nd token. `due` is the next of those at which one can hold.
+    `table` is that of `text/symbols.py`. Without it there is only the quick rule, for any text.
     """
 
-    __slots__ = ("_due", "_moved", "_old", "_prompt", "_stretch", "_table", "found", "loop_tokens")
+    def __init__(
+        self,
+        prompt: Tokens,
+        part_at: PartAt,
+        table: Ids | None,
+        loop_tokens: int,
+        loop_data_tokens: int,
+        has_grammar: bool = False,
+    ) -> None:
+        self._prompt, self._table = Prompt(prompt, table), table
+        self._part_at, self._has_grammar = part_at, has_grammar
+        self._data_tokens = max(loop_data_tokens, loop_tokens)
+        self._loop_tokens = self._data_tokens if has_grammar and table is None else loop_tokens
+        self._has_thought = self._has_left_thought = False
+        self.start_at(0)
 
-    def __init__(self, prompt: Tokens = (), loop_tokens: int = LOOP_TOKENS) -> None:
-        if loop_tokens < 1:
-            raise ValueError(f"loop_tokens should be at least 1; got {loop_tokens}")
-        self.loop_tokens = loop_tokens
-        self.found: int | None = None
-        self._prompt = PromptSearch(prompt)
-        self._due = LOOK_EVERY
-        self._table = self._old = _NO_TABLE
-        self._moved = 0
-        # Its length, its distinct 8-grams, and its serial number.
-        self._stretch = (0, 0, 1)
+    def start_at(self, position: int) -> None:
+        """Forget the reply up to there."""
+        self._start, self.due = position, position + _round_up(self._loop_tokens, LOOK_EVERY)
+        # The reply from there on. The places below are in this string.
+        self._string, self._stretch = "", Stretch()
+        self._data = Window(self._data_tokens, TOKENS_PER_NEW_GRAM)
+        thought_tokens = max(self._data_tokens // 2, self._loop_tokens)
+        self._thought = Window(thought_tokens, TOKENS_PER_NEW_GRAM_IN_THOUGHT)
+        self._thought_start = 0
+        # The start of the last stretch that was left to the patient rule.
+        self._data_start = -1
+        # Up to there, the prompt accounts for the repetition.
+        self._allowed_until = 0
 
-    def update(self, generated: Tokens) -> bool:
-        """Whether a loop has been found in `generated`, the whole reply so far."""
-        while len(generated) >= self._due and self.found is None:
-            if self._in_loop(generated, self._due):
-                self.found = self._due
-                self._table = self._old = _NO_TABLE
-            self._due += LOOK_EVERY
-        return self.found is not None
-
-    def _in_loop(self, generated: Tokens, end: int) -> bool:
-        ids = packed(generated[end - _WINDOW if end > _WINDOW else 0 : end])
-        if 4 * end > 3 * len(self._table):
-            # From half to three quarters full: 27 bytes a token while both tables are held.
-            self._old, self._table, self._moved = self._table, np.zeros(2 * end, np.int64), 0
-        if self._old is not _NO_TABLE:
-            self._move_some_slots()
-        self._stretch = kernels().extend_stretch(ids, GRAM, self._table, self._old, *self._stretch)
-        length, distinct, _ = self._stretch
-        return (
-            length >= self.loop_tokens
-            and length >= TOKENS_PER_GRAM * distinct
-            and not self._prompt.holds(generated, end - length, end)
+    def look(self, tokens: Tokens) -> Loop | None:
+        """The verdict after the first `due` of these. Then `due` moves on."""
+        position = self.due
+        part = self._part_at(position)
+        for earlier in range(self._start + len(self._string), position, LOOK_EVERY):
+            self._note_part(earlier + LOOK_EVERY)
+        self._string += as_string(tokens[self._start + len(self._string) : position])
+        self._stretch.follow(self._string)
+        loop = (
+            self._by_stretch(part) or self._by_window(self._thought) or self._by_window(self._data)
         )
+        self.due = self._start + _round_up(self._first_chance(), LOOK_EVERY)
+        return loop
 
-    def _move_some_slots(self) -> None:
-        """Moving them all at once would hold up a long reply's whole batch."""
-        start, self._moved = self._moved, self._moved + _SLOTS_MOVED_PER_LOOK
-        kernels().move_slots(self._old, start, self._moved, self._table)
-        if self._moved >= len(self._old):
-            self._old = _NO_TABLE
+    def _note_part(self, position: int) -> None:
+        place = position - self._start
+        if self._part_at(position) is Part.THOUGHT:
+            self._has_thought = True
+            # Short thoughts may be part of a loop around them. A long one is judged by itself.
+            if place - self._thought_start >= self._thought.tokens:
+                self._data.start_after(place)
+        elif self._has_thought and not self._has_left_thought:
+            # An answer may well repeat its draft.
+            self._has_left_thought = True
+            self.start_at(position)
+        else:
+            self._thought_start = place
+            self._thought.start_after(place)
+
+    def _first_chance(self) -> int:
+        """No rule can hold while the string is shorter, whatever tokens follow."""
+        stretch, length = self._stretch, len(self._string)
+        if stretch.start == self._data_start:
+            by_this_stretch = max(stretch.start + self._data_tokens, self._allowed_until)
+        else:
+            by_this_stretch = stretch.start + max(self._loop_tokens, stretch.least_length)
+        chances = [by_this_stretch, length + self._loop_tokens]
+        if self._table is not None:
+            chances += [self._first_chance_of(self._thought), self._first_chance_of(self._data)]
+        return max(min(chances), length + 1)
+
+    def _first_chance_of(self, window: Window) -> int:
+        step = LOOK_EVERY * max(window.tokens // (LOOK_EVERY * LOOKS_PER_WINDOW), 1)
+        return _round_up(max(window.first_chance, self._allowed_until, len(self._string)), step)
+
+    def _by_stretch(self, part: Part) -> Loop | None:
+        stretch, string = self._stretch, self._string
+        if len(stretch) < self._loop_tokens:
+            return None
+        if stretch.start != self._data_start:
+            if not stretch.goes_round(string):
+                return None
+            if self._table is None or part is Part.THOUGHT:
+                is_copy = stretch.stands_in(self._prompt.string, string)
+                return None if is_copy else Loop("quick", len(stretch))
+            if part is Part.ANSWER and not self._has_grammar and self._is_looping_prose():
+                return Loop("quick", len(stretch))
+            self._data_start = stretch.start
+        # This finds a period that is too long to go round three times in a window.
+        if len(stretch) >= self._data_tokens and stretch.goes_round(string):
+            return self._unless_allowed(len(stretch))
+        return None
+
+    def _is_looping_prose(self) -> bool:
+        text = self._text_from(self._stretch.start)
+        return is_prose(text) and not self._prompt.may_ask_for(text)
+
+    def _by_window(self, window: Window) -> Loop | None:
+        if self._table is None or len(self._string) < self._first_chance_of(window):
+            return None
+        is_loop = window.is_loop(self._table, self._string)
+        return self._unless_allowed(window.tokens) if is_loop else None
+
+    def _unless_allowed(self, repeated: int) -> Loop | None:
+        if len(self._string) < self._allowed_until:
+            return None
+        allowance = self._prompt.allowance(self._text_from(0), repeated)
+        if allowance <= 0:
+            return Loop("patient", repeated)
+        # After as many tokens again, the reply may be repeating something else.
+        self._allowed_until = len(self._string) + min(allowance, repeated)
+        return None
+
+    def _text_from(self, place: int) -> Described:
+        assert self._table is not None
+        return describe(self._table, as_ids(self._string[place:]))
 
 
-def find_loop(generated: Tokens, prompt: Tokens = (), loop_tokens: int = LOOP_TOKENS) -> int | None:
-    """The number of generated tokens after which the loop guard would act, or None."""
-    detector = LoopDetector(prompt, loop_tokens)
-    detector.update(generated)
-    return detector.found
-
-
-def warm_up() -> None:
-    """Compile or load the kernels, and run each once, so that no request waits for them."""
-    find_loop([0] * 2 * LOOP_TOKENS, [1] * 2 * LOOP_TOKENS)
+def _round_up(number: int, step: int) -> int:
+    return number + -number % step

@@ -1,12 +1,17 @@
-"""Part of a list or an array of ids, as the kernels read it."""
+"""Ids as a string with one character for each, which Python can search at the speed of C."""
 
 import operator
 import struct
-from collections.abc import Callable
-from functools import lru_cache
+import sys
 from typing import Any, Protocol
 
 import numpy as np
+
+from samplerkit.arrays import Ids
+
+# No vocabulary is this large. Ids that are no character, as an image's, share those from here on.
+_OTHER_IDS = 0x100000
+_OTHER_COUNT = 65_521
 
 
 class Tokens(Protocol):
@@ -16,28 +21,23 @@ class Tokens(Protocol):
     def __getitem__(self, part: slice, /) -> Any: ...
 
 
-def packed(ids: Any) -> bytes:
-    """As int64. From a list, this is twice as fast as making an array."""
-    if type(ids) is not list:
-        if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind == "i":
-            return ids.astype(np.int64, copy=False).tobytes()
-        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+def as_string(tokens: Any) -> str:
+    ids = tokens.tolist() if hasattr(tokens, "tolist") else tokens
     try:
-        return _packer(len(ids))(*ids)
-    except (struct.error, TypeError):
-        return _packer(len(ids))(*map(_in_64_bits, ids))
+        return struct.pack(f"<{len(ids)}I", *ids).decode("utf-32-le", "surrogatepass")
+    except (struct.error, TypeError, UnicodeDecodeError):
+        return "".join(map(_character, ids))
 
 
-@lru_cache(maxsize=16)
-def _packer(count: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{count}q").pack
+def as_ids(string: str) -> Ids:
+    # numpy holds a string as code points, also those that no encoding allows.
+    return np.array([string]).view(np.int32)[: len(string)]
 
 
-def _in_64_bits(token: Any) -> int:
+def _character(token: Any) -> str:
     try:
         number = operator.index(token)
     except TypeError:
         kind = type(token).__name__
         raise ValueError(f"tokens should be a flat sequence of integer ids; got a {kind}") from None
-    # The hash of the number itself would be that of a small id.
-    return number if -(2**63) <= number < 2**63 else hash(hex(number))
+    return chr(number if 0 <= number <= sys.maxunicode else _OTHER_IDS + number % _OTHER_COUNT)
