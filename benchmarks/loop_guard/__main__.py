@@ -1,6 +1,8 @@
 """The loop guard's false alarms, catches and cost, beside other rules."""
 
 import argparse
+from importlib.metadata import version
+from importlib.util import find_spec
 
 from benchmarks import workloads
 
@@ -11,29 +13,33 @@ from benchmarks.loop_guard import cost, files, report, rules, samples
 
 
 def on_built_in_replies(plot):
-    all_rules = rules.all_rules(workloads.tokenizer())
-    ordinary, loops = samples.to_leave_alone(), samples.to_catch()
+    all_rules = rules.all_rules()
+    right, loops = samples.to_leave_alone(), samples.to_catch()
     print("Files:", ", ".join(f"{len(of)} {kind}" for kind, of in files.ordinary_files().items()))
-    alarms, catches = report.judge(ordinary, all_rules), report.judge(loops, all_rules)
+    alarms, catches = report.judge(right, all_rules), report.judge(loops, all_rules)
     report.print_table("Should be left alone", alarms, report.false_alarms)
     report.print_table("Should be caught", catches, report.catches)
 
-    on_files, on_runaways = alarms["Ordinary files"], catches["SmolLM2's runaways"]
-    cut = zip(ordinary["Ordinary files"], on_files["Loop guard"], strict=True)
-    print("\nFiles that the guard cuts:", [file.name for file, at in cut if at])
-    runaways = list(zip(loops["SmolLM2's runaways"], on_runaways["Loop guard"], strict=True))
-    print("Runaways that it misses:", [reply.name for reply, at in runaways if not at])
-    limit = len(runaways[0][0].ids)
-    saved = sum(limit - at for _, at in runaways if at) / (limit * len(runaways))
-    print(f"It saves {saved:.0%} of the runaways' tokens.\n")
+    print()
+    for label, group in right.items():
+        places = zip(group, alarms[label]["Loop guard"], strict=True)
+        if (cut := [it.name for it, at in places if at]) and len(cut) < 20:
+            print(f"{', '.join(label)}: the guard acts on", cut)
+    for label, group in loops.items():
+        places = zip(group, catches[label]["Loop guard"], strict=True)
+        late = [it.name for it, at in places if it.name and (not at or at > (it.within or at))]
+        if late:
+            print(f"{', '.join(label)}: the guard misses, or is late for,", late)
     if plot:
-        report.plot(on_files, on_runaways, limit, plot)
+        runaways = "SmolLM2's runaways", "Answer"
+        limit = max(len(sample.ids) for sample in loops[runaways])
+        report.plot(alarms["Repetitive right replies", "Answer"], catches[runaways], limit, plot)
 
 
 def on_own_replies(file, tokenizer):
     if not (groups := samples.logged(file, tokenizer)):
         raise SystemExit(f"{file.name} holds no replies")
-    verdicts = report.judge(groups, rules.all_rules(tokenizer))
+    verdicts = report.judge(groups, rules.all_rules())
     report.print_table("Your replies", verdicts, report.catches)
 
 
@@ -47,7 +53,8 @@ if __name__ == "__main__":
     if bool(options.replies) != bool(options.tokenizer):
         parser.error("--replies and --tokenizer go together")
     print(workloads.hardware())
-    print("vLLM's detector:", "the real one" if rules.HAS_VLLM else "a stand-in; vLLM is missing")
+    for peer in ("vllm", "exllamav3"):
+        print(peer, version(peer) if find_spec(peer) else "is not installed, and is left out")
     if options.replies:
         on_own_replies(options.replies, AutoTokenizer.from_pretrained(options.tokenizer))
     else:

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.loop_guard import rules
 from benchmarks.workloads import encode
-from samplerkit.engine import Watch
+from samplerkit.reply.watch import Watch
 from tests.support.watching import OPENINGS, watch_rules
 
 REQUESTS, STEPS = 256, 512

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.workloads import encode
 
-TOKENS = 2048
+TOKENS = 8192
 FILES = 1500
 # The scarce kinds take up to a quarter each, and code fills the rest.
 KINDS = {
@@ -28,7 +28,7 @@ def installed_paths():
 
 
 def opening(path):
-    """The first 2,048 tokens, or None if the file is shorter or is not text."""
+    """The first 8,192 tokens, or None if the file is shorter or is not text."""
     try:
         with path.open(encoding="utf-8") as file:
             text = file.read(8 * TOKENS)

@@ -33,27 +33,29 @@ def catches(places):
 
 def print_table(heading, verdicts, cell):
     rules = next(iter(verdicts.values()))
-    print(f"\n| {heading} | Count | {' | '.join(rules)} |\n|---|{'--:|' * (len(rules) + 1)}")
+    print(
+        f"\n| {heading} | Part | Count | {' | '.join(rules)} |\n|---|---|{'--:|' * (len(rules) + 1)}"
+    )
     for label, by_rule in verdicts.items():
         count = len(by_rule["Loop guard"])
-        print(f"| {label} | {count:,} | {' | '.join(map(cell, by_rule.values()))} |")
+        print(f"| {' | '.join(label)} | {count:,} | {' | '.join(map(cell, by_rule.values()))} |")
 
 
-def plot(ordinary, runaways, limit, path):
+def plot(right_replies, runaways, limit, path):
     from matplotlib import pyplot
 
     figure, (left, right) = pyplot.subplots(1, 2, figsize=(9, 3.9), layout="constrained")
-    for number, name in enumerate(ordinary):
-        bar = left.barh(name, share(ordinary[name]), color=f"C{number}")
-        left.bar_label(bar, [false_alarms(ordinary[name])], padding=3)
+    for number, name in enumerate(right_replies):
+        bar = left.barh(name, share(right_replies[name]), color=f"C{number}")
+        left.bar_label(bar, [false_alarms(right_replies[name])], padding=3)
         acted = sorted(place for place in runaways[name] if place is not None)
         shares = [100 * count / len(runaways[name]) for count in range(len(acted) + 1)]
         style = {"where": "post", "linewidth": 3 if number == 0 else 1.2, "label": name}
         right.step([0, *acted, limit], [*shares, shares[-1]], **style)
-    left.set(title="Ordinary files acted on", xlabel="%", xlim=(0, 110))
+    left.set(title="Repetitive right answers that are cut", xlabel="%", xlim=(0, 110))
     left.invert_yaxis()
-    right.set(title="Runaway replies acted on", xlabel="Generated tokens", ylabel="%")
+    right.set(title="Runaway answers that are ended", xlabel="Generated tokens", ylabel="%")
     right.set(xlim=(0, limit), ylim=(0, 101))
     right.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=len(ordinary))
+    figure.legend(loc="outside lower center", ncols=len(right_replies))
     figure.savefig(path, dpi=100)

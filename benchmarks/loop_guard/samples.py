@@ -5,7 +5,6 @@ import json
 import random
 import re
 import sys
-import textwrap
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,16 +13,37 @@ from pydoc_data.topics import topics
 from benchmarks.loop_guard.files import ordinary_files
 from benchmarks.workloads import encode, tokenizer
 from samplerkit.reply.loops import logs, replay
+from samplerkit.reply.parts import Part
+from tests.support import loop_cases, tokenizers
+from tests.support.watching import OPENINGS, encoded
 
 RECORDED = Path(__file__).with_name("smollm2_replies.jsonl.gz")
-LOOP_LENGTH = 8192
+LOOP_LENGTH = 16_384
+PARTS = {"answer": "Answer", "tool_call": "Tool call", "thought": "Thought"}
 
 
 @dataclass(frozen=True)
 class Sample:
+    """Its prompt opens the part in which the reply stands."""
+
     ids: list
     prompt: list
+    tokenizer: object
     name: str = ""
+    # For a made-up loop, the token by which the guard is meant to act.
+    within: int | None = None
+
+
+@cache
+def all_tokenizers():
+    from transformers import AutoTokenizer
+
+    others = map(
+        AutoTokenizer.from_pretrained, ("HuggingFaceTB/SmolLM3-3B", "openai-community/gpt2")
+    )
+    mistrals = map(tokenizers.mistral, (tokenizers.SENTENCEPIECE, tokenizers.TEKKEN))
+    names = "SmolLM2", "SmolLM3", "GPT-2", "Mistral v1", "Tekken"
+    return dict(zip(names, (tokenizer(), *others, *mistrals), strict=True))
 
 
 def chat_prompt(text):
@@ -31,22 +51,40 @@ def chat_prompt(text):
     return encode(tokenizer().apply_chat_template(chat, add_generation_prompt=True, tokenize=False))
 
 
-def recorded(ran_away):
+def in_part(part, ids, prompt=(), name=""):
+    opening = [] if part == "answer" else encode(OPENINGS[part])
+    return Sample(list(ids), [*prompt, *opening], tokenizer(), name)
+
+
+def recorded(part, ran_away):
     with gzip.open(RECORDED, "rt") as file:
         records = [json.loads(line) for line in file]
     return [
-        Sample(record["ids"], chat_prompt(record["prompt"]), f"seed {record['seed']}")
+        in_part(part, record["ids"], chat_prompt(record["prompt"]), f"seed {record['seed']}")
         for record in records
         if record["ran_away"] == ran_away
     ]
 
 
-def files():
+def files(part):
     return [
-        Sample(list(ids), [], "/".join(path.parts[-3:]))
+        in_part(part, ids, name="/".join(path.parts[-3:]))
         for kind in ordinary_files().values()
         for ids, path in kind.items()
     ]
+
+
+def made_up(cases):
+    return [
+        Sample(*encoded(case, each), each, f"{case.name} ({name})", case.within)
+        for case in cases
+        for name, each in all_tokenizers().items()
+    ]
+
+
+def right_replies(part):
+    answers = (case for case in loop_cases.right_replies() if case.part == "answer")
+    return made_up(case._replace(part=part) for case in answers)
 
 
 @cache
@@ -55,102 +93,49 @@ def sentences():
     return sorted(set(re.findall(r"(?<=\. )[A-Z][a-z ,]{50,120}\.", prose)))
 
 
-@cache
-def code_lines():
-    texts = (tokenizer().decode(ids) for ids in list(ordinary_files()["code"])[:100])
-    return sorted({line for text in texts for line in text.splitlines() if 8 <= len(line) <= 60})
+def shuffled(part, count):
+    """Loops in which each sentence is drawn at random from so many."""
 
+    def loop(rng):
+        chosen = rng.sample(sentences(), count)
+        return encode(" ".join(rng.choices(chosen, k=LOOP_LENGTH // 10)))[:LOOP_LENGTH]
 
-def redraft(rng):
-    start = rng.randrange(1500)
-    code = rng.choice(list(ordinary_files()["code"]))[start : start + 500]
-    thoughts = [encode(f"\n```\n{thought}\n```\n") for thought in rng.sample(sentences(), 6)]
-    return Sample([token for thought in thoughts for token in (*thought, *code)], [])
-
-
-def copied_lines(rng, change=str):
-    """What follows the lines varies, since it can alter how their end is tokenized."""
-    lines = "\n".join([rng.choice(code_lines())] * 300)
-    frame = rng.choice(["Copy this:\n{}", "Copy this:\n```\n{}\n```", "{}\n\nCopy that."])
-    reply = f"{rng.choice(sentences())}\n```\n{change(lines)}\n```\n{rng.choice(sentences())}"
-    return Sample(encode(reply), chat_prompt(frame.format(lines)))
-
-
-def reindented_lines(rng):
-    return copied_lines(rng, lambda lines: textwrap.indent(lines, "    "))
-
-
-def escaped_lines(rng):
-    return copied_lines(rng, json.dumps)
-
-
-def zero_matrix(rng):
-    size = rng.randint(16, 32)
-    return Sample(encode(json.dumps([[0] * size] * size)), chat_prompt(f"{size} by {size} zeros"))
-
-
-def endless(pieces):
-    ids = []
-    while len(ids) < LOOP_LENGTH:
-        ids += encode(next(pieces))
-    return Sample(ids[:LOOP_LENGTH], [])
-
-
-def exact_loop(rng, count):
-    text = "".join(f" {sentence}" for sentence in rng.sample(sentences(), count))
-    return endless(text for _ in range(LOOP_LENGTH))
-
-
-def shuffled_loop(rng, count):
-    chosen = rng.sample(sentences(), count)
-    return endless(f" {rng.choice(chosen)}" for _ in range(LOOP_LENGTH))
-
-
-def counting_table(rng):
-    text, start = rng.choice(sentences()), rng.randrange(100)
-    return endless(f"| {start + row} | {text} |\n" for row in range(LOOP_LENGTH))
-
-
-def made(count, make, *arguments):
-    return [make(random.Random(seed), *arguments) for seed in range(count)]
+    return [in_part(part, loop(random.Random(seed))) for seed in range(30)]
 
 
 def to_leave_alone():
-    return {
-        "Ordinary files": files(),
-        "SmolLM2's replies that ended": recorded(ran_away=False),
-        "500 tokens of code, drafted six times": made(300, redraft),
-        "300 identical lines, copied": made(300, copied_lines),
-        "The same, indented further": made(30, reindented_lines),
-        "The same, as a JSON string": made(30, escaped_lines),
-        "A matrix of zeros, as asked": made(30, zero_matrix),
+    kinds = {
+        "Ordinary files": files,
+        "SmolLM2's replies that ended": lambda part: recorded(part, ran_away=False),
+        "Repetitive right replies": right_replies,
     }
+    return {(kind, PARTS[part]): make(part) for kind, make in kinds.items() for part in PARTS}
 
 
 def to_catch():
-    return {
-        "SmolLM2's runaways": recorded(ran_away=True),
-        "1 sentence, repeated": made(30, exact_loop, 1),
-        "15 sentences, repeated": made(30, exact_loop, 15),
-        "50 sentences, repeated": made(30, exact_loop, 50),
-        "3 sentences, shuffled": made(30, shuffled_loop, 3),
-        "6 sentences, shuffled": made(30, shuffled_loop, 6),
-        "12 sentences, shuffled": made(30, shuffled_loop, 12),
-        "A table that counts on": made(30, counting_table),
+    kinds = {
+        "SmolLM2's runaways": lambda part: recorded(part, ran_away=True),
+        "Made-up loops": lambda part: made_up(it for it in loop_cases.loops() if it.part == part),
+        "12 sentences in any order": lambda part: shuffled(part, 12),
     }
+    groups = {(kind, PARTS[part]): make(part) for kind, make in kinds.items() for part in PARTS}
+    # Those in prose were not continued far enough for the rule of a tool call.
+    del groups["SmolLM2's runaways", "Tool call"]
+    return groups
 
 
 def logged(file, own_tokenizer):
-    """A user's replies, in the formats of `samplerkit loops`, by their finish reason."""
+    """A user's replies, in the formats of `samplerkit loops`, by their finish reason and part."""
     groups = {}
-    for number, line in enumerate(file, 1):
-        try:
-            replies = logs.read_line(line) if line.strip() else []
-        except logs.BadLine as error:
-            print(f"line {number}: {error}", file=sys.stderr)
+    for number, reply in logs.read_log(file):
+        if isinstance(reply, logs.BadLine):
+            print(f"line {number}: {reply}", file=sys.stderr)
             continue
-        for reply in replies:
-            ids = [t for part in reply.parts for t in replay.encode(own_tokenizer, part.text)]
-            sample = Sample(ids, replay.encode(own_tokenizer, reply.prompt), f"line {number}")
-            groups.setdefault(f"Finish reason {reply.finish_reason!r}", []).append(sample)
+        for part in Part:
+            text = "".join(section.text for section in reply.sections if section.part is part)
+            if text:
+                prompt = reply.prompt + OPENINGS[part.label]
+                ids, prompt = (replay.encode(own_tokenizer, it) for it in (text, prompt))
+                label = f"Finish reason {reply.finish_reason!r}", PARTS[part.label]
+                groups.setdefault(label, []).append(Sample(ids, prompt, own_tokenizer))
     return groups

@@ -90,7 +90,8 @@ class ToyServer:
             tokens.append(self.draw(processed, generator))
             if count := settings.get("logprobs"):
                 candidates.append(best_logprobs(self.logprobs(raw, processed), count))
-            if settings.get("loop_guard") and find_loop(tokens, prompt, settings["loop_tokens"]):
+            thresholds = settings.get("loop_tokens", 384), settings.get("loop_data_tokens", 4096)
+            if settings.get("loop_guard") and find_loop(tokens, prompt, *thresholds, WORDS):
                 break
         return tokens, candidates
 

@@ -9,25 +9,19 @@ import torch
 from hypothesis import given, settings
 
 from samplerkit import Chain, Settings, SettingsError, apply
-from samplerkit.engine import (
-    NEUTRAL,
-    Capabilities,
-    End,
-    Native,
-    Request,
-    Vocabulary,
-    Watch,
-    Write,
-    admit,
-)
+from samplerkit.engine import NEUTRAL, Capabilities, Native, Request, Vocabulary, admit
+from samplerkit.reply.settings import LOOP_MESSAGE
+from samplerkit.reply.verdicts import GO_ON, End, Event, Write
+from samplerkit.reply.watch import Watch, WatchRules
 from tests.core.fake_cuda import fake_cuda
 from tests.core.strategies import generators
-from tests.support.loop_definition import forced_tokens
+from tests.support.loop_definition import find_loop, forced_tokens
+from tests.support.reply_definition import part_after
 
 END, OPEN, CLOSE, STOP = 0, 1, 2, 3
 TEXTS = ["<eos>", "<think>", "</think>", ".", *"abcdefghijkl"]
 WORDS = Vocabulary(TEXTS, [END], lambda text: [TEXTS.index(c) for c in text if c in TEXTS])
-GUARD = {"loop_guard": True, "loop_tokens": 16, "loop_message": "ab."}
+GUARD = {"loop_guard": True, "loop_tokens": 16, "loop_data_tokens": 32, "loop_message": "ab."}
 CLOSING = [4, 5, STOP, CLOSE]
 LOOP = [8, 9, 10] * 100
 EVERY = list(range(len(TEXTS)))
@@ -113,8 +107,17 @@ def test_the_verdict_follows_from_the_history_through_drafts_and_rewinds(rng):
     prompt = rng.choices([OPEN, OPEN, CLOSE, 7], k=3)
     chain, generated = chain_for(prompt), []
 
+    def part(tokens):
+        return part_after([TEXTS[it] for it in prompt], [TEXTS[it] for it in tokens])
+
     def check(tokens):
-        allowed = forced_tokens(tokens, prompt, 16, [OPEN], [CLOSE], CLOSING, [END]) or EVERY
+        def find(start):
+            def part_at(position):
+                return part(tokens[: start + position])
+
+            return find_loop(tokens[start:], prompt, 16, 32, TEXTS, part_at)
+
+        allowed = forced_tokens(tokens, find, part, CLOSING, [END]) or EVERY
         assert live(chain, prompt + tokens) == allowed
         return allowed
 
@@ -146,7 +149,7 @@ def test_on_a_gpu_it_forces_without_waiting():
 
 def test_a_real_tokenizer_gives_the_end_id_and_spells_the_message(tokenizer):
     markers = {"thinking_start": "<issue_start>", "thinking_end": "<issue_closed>"}
-    chain = Chain({"loop_guard": True, "loop_tokens": 16, **markers}, tokenizer, prompt_length=1)
+    chain = Chain(GUARD | {"loop_message": LOOP_MESSAGE, **markers}, tokenizer, prompt_length=1)
     history = [*tokenizer.encode("<issue_start>"), *[500] * 32]
     while forced := chain.forced(history):
         history += forced
@@ -205,6 +208,56 @@ def test_an_engines_own_markers_come_before_the_tokenizers_and_room_counts():
     rules = admit(GUARD, {}, engine).watch_rules([END])
     assert isinstance(Watch(rules, [OPEN]).look(LOOP[:32]), End)
     assert [type(Watch(rules, [14], most).look(LOOP[:32])) for most in (37, 36)] == [Write, End]
+
+
+def watch_for(tokenizer, prompt, fields=(), engine=(), request=(), **more):
+    """With rules that have been sent to another process."""
+    engine = Capabilities(runs_guard=True, tokenizer=tokenizer, **dict(engine))
+    fields = {"loop_guard": True, "loop_tokens": 16, "loop_message": "ab."} | dict(fields)
+    rules = admit(fields, {}, engine, Request(**dict(request))).watch_rules([END])
+    return Watch(WatchRules.restore(rules.export()), prompt, **more)
+
+
+def test_loop_tokens_alone_makes_it_quick_in_prose_and_thoughts_but_not_in_data(tokenizer):
+    prose = tokenizer.encode(" and then she said so" * 20)
+    assert watch_for(tokenizer, [1]).look(prose).at == 32
+    assert watch_for(tokenizer, [1], request={"has_grammar": True}).look(prose) is GO_ON
+    assert watch_for(WORDS, [OPEN]).look(LOOP) == Write(32, tuple(CLOSING))
+    assert watch_for(WORDS, [7]).look(LOOP) is GO_ON
+
+
+def test_a_call_within_a_thought_gets_no_closing():
+    texts = [*TEXTS, "<tool_call>", "</tool_call>"]
+    words = Vocabulary(texts, [END], WORDS.encode_mid_line)
+    watch = watch_for(words, [OPEN], {"loop_data_tokens": 128})
+    verdict = watch.look([4, texts.index("<tool_call>"), *LOOP])
+    assert (type(verdict), verdict.at, verdict.part.label) == (End, 128, "tool_call")
+
+
+def test_under_a_grammar_a_thought_counts_only_if_it_can_be_closed():
+    grammar = {"request": {"has_grammar": True}}
+    assert isinstance(watch_for(WORDS, [OPEN], **grammar).look(LOOP), Write)
+    assert watch_for(WORDS, [OPEN], engine={"no_writing": "a mode"}, **grammar).look(LOOP) is GO_ON
+
+
+def test_under_a_grammar_it_is_patient_without_a_tokenizer_too():
+    watch = watch_for(None, [7], {"loop_data_tokens": 200}, request={"has_grammar": True})
+    assert watch.look(LOOP).at == 224
+
+
+@pytest.mark.parametrize(
+    ("prompt", "min_tokens", "event"),
+    [
+        ([7], 0, Event("end", "loop_guard", 64, "answer", "patient", 64)),
+        ([7], 70, Event("end", "loop_guard", 70, "answer", "patient", 70)),
+        ([OPEN], 0, Event("close", "loop_guard", 32, "thought", "quick", 22)),
+    ],
+)
+def test_an_event_has_the_rule_and_the_repeated_tokens(prompt, min_tokens, event):
+    watch = watch_for(WORDS, prompt, {"loop_data_tokens": 64}, min_tokens=min_tokens)
+    if isinstance(verdict := watch.look(LOOP), Write):
+        watch.written(verdict)
+    assert watch.take_events() == [event]
 
 
 def test_a_marker_is_found_far_back_and_across_blocks():

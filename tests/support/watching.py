@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from samplerkit.engine import Capabilities, Vocabulary, Watch, admit
+from samplerkit.engine import Capabilities, Vocabulary, admit
+from samplerkit.reply.watch import Watch
 
 # Given as settings, so that a tokenizer need not have them as tokens.
 MARKERS = {

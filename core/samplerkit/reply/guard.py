@@ -68,7 +68,7 @@ class Guard(Watcher):
     def skip_to(self, position: int) -> None:
         """The answer starts afresh, whoever has closed the thought."""
         if self.due != NEVER and self._state is not _State.ENDING:
-            self._detector.start_at(position)
+            self._detector.after_thought(position)
             self.due = self._detector.due
 
     def not_written(self, verdict: Write) -> None:

@@ -53,10 +53,14 @@ class Detector:
         self._data_tokens = max(loop_data_tokens, loop_tokens)
         self._loop_tokens = self._data_tokens if has_grammar and table is None else loop_tokens
         self._has_thought = self._has_left_thought = False
-        self.start_at(0)
+        self._start_at(0)
 
-    def start_at(self, position: int) -> None:
-        """Forget the reply up to there."""
+    def after_thought(self, position: int) -> None:
+        """Forget the reply up to there, since an answer may well repeat its draft."""
+        self._has_left_thought = True
+        self._start_at(position)
+
+    def _start_at(self, position: int) -> None:
         self._start, self.due = position, position + _round_up(self._loop_tokens, LOOK_EVERY)
         # The reply from there on. The places below are in this string.
         self._string, self._stretch = "", Stretch()
@@ -91,9 +95,7 @@ class Detector:
             if place - self._thought_start >= self._thought.tokens:
                 self._data.start_after(place)
         elif self._has_thought and not self._has_left_thought:
-            # An answer may well repeat its draft.
-            self._has_left_thought = True
-            self.start_at(position)
+            self.after_thought(position)
         else:
             self._thought_start = place
             self._thought.start_after(place)

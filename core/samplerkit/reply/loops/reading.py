@@ -46,7 +46,8 @@ def read_symbols(table: Ids, string: str, start: int) -> Symbols:
             counts_on[back:] |= numbers[back:] == numbers[:-back] + 1
         values[firsts] = np.where(counts_on, _COUNTING, _COUNTING - 1 - numbers)
         is_symbol[digits] = False
-        is_symbol[firsts] = True
+        # A number at the very end may not be whole yet.
+        is_symbol[firsts[:-1] if digits[-1] == len(values) - 1 else firsts] = True
     places = np.flatnonzero(is_symbol)
     return Symbols(values[places], places + (start + 1))
 
