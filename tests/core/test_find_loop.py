@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from samplerkit import find_loop
 from samplerkit.engine import Capabilities, Request, Vocabulary, admit
-from samplerkit.reply.watch import Watch
 from samplerkit.reply import loops
+from samplerkit.reply.watch import Watch
 from samplerkit.text.cache import is_cached
 from samplerkit.text.symbols import symbol_table
 from tests.support import loop_cases, loop_definition, tokenizers
@@ -142,6 +142,15 @@ def test_right_replies_are_left_alone(any_tokenizer):
 def test_loops_are_caught_in_time(any_tokenizer):
     found = [(case, acts_at(case, any_tokenizer)) for case in loop_cases.loops()]
     assert [(*case[:2], at) for case, at in found if not at or at > case.within] == []
+
+
+def test_a_thought_may_bring_more_new_4_grams_unless_it_has_markup():
+    def thought(sign):
+        line = [*WORDS[:20], sign]
+        return ids_of(["<think>", *(it for word in WORDS for it in (*line * 14, word))])
+
+    assert find_loop(thought("-"), tokenizer=VOCABULARY) == 2112
+    assert find_loop(thought("{")[:8000], tokenizer=VOCABULARY) is None
 
 
 def test_an_answer_is_not_charged_with_its_draft():

@@ -110,12 +110,16 @@ def is_word(text):
     return symbol(text).isalpha()
 
 
+def is_markup(text):
+    return re.search(r"""[][{}<>|\\\t]|["'][:,]|[,;][A-Za-z]""", text) is not None
+
+
 def is_wide(character):
     return unicodedata.east_asian_width(character) in "WF"
 
 
 def is_prose(pieces):
-    has_markup = any(re.search(r"""[][{}<>|\\\t]|["'][:,]|[,;][A-Za-z]""", it) for it in pieces)
+    has_markup = any(map(is_markup, pieces))
     has_fields = any(
         one.endswith((",", ";")) and is_word(other) and not other[0].isspace()
         for one, other in grams(pieces, 2)
@@ -183,6 +187,8 @@ def is_stuck(reply, size, new_share, texts):
     symbols, before = [it for _, it in read], sum(at < len(pieces) - size for at, _ in read)
     earlier = set(grams(symbols[:before], 4))
     in_window = set(grams(symbols[max(before - 3, 0) :], 4))
+    if sum(map(is_markup, pieces[-size:])) > 0.02 * size:
+        new_share = 0.002
     has_few_symbols = len(set(symbols[before:])) <= min(16, size // 8)
     has_few_new = len(in_window - earlier) <= new_share * size and 3 * len(in_window) <= size
     return has_few_symbols or has_few_new

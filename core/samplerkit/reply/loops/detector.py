@@ -16,8 +16,6 @@ from samplerkit.reply.parts import Part
 from samplerkit.text.symbols import Described, describe
 
 LOOK_EVERY = 32
-# Of a window's tokens, one in so many may bring a new 4-gram.
-TOKENS_PER_NEW_GRAM, TOKENS_PER_NEW_GRAM_IN_THOUGHT = 500, 50
 # A long window is looked at only about so many times in its length.
 LOOKS_PER_WINDOW = 32
 
@@ -64,9 +62,9 @@ class Detector:
         self._start, self.due = position, position + _round_up(self._loop_tokens, LOOK_EVERY)
         # The reply from there on. The places below are in this string.
         self._string, self._stretch = "", Stretch()
-        self._data = Window(self._data_tokens, TOKENS_PER_NEW_GRAM)
+        self._data = Window(self._data_tokens, in_thought=False)
         thought_tokens = max(self._data_tokens // 2, self._loop_tokens)
-        self._thought = Window(thought_tokens, TOKENS_PER_NEW_GRAM_IN_THOUGHT)
+        self._thought = Window(thought_tokens, in_thought=True)
         self._thought_start = 0
         # The start of the last stretch that was left to the patient rule.
         self._data_start = -1

@@ -17,6 +17,13 @@ class Stretch:
         self.end = 0
         self._restart(0)
 
+    def _restart(self, start: int) -> None:
+        self.start = start
+        self._grams: set[str] = set()
+        self._counted_to = start
+        # Its first `_copied` tokens stand in the prompt at `_place`, and nowhere before.
+        self._place = self._copied = 0
+
     def __len__(self) -> int:
         return self.end - self.start
 
@@ -47,13 +54,6 @@ class Stretch:
             self._place = place
         self._copied = len(self)
         return True
-
-    def _restart(self, start: int) -> None:
-        self.start = start
-        self._grams: set[str] = set()
-        self._counted_to = start
-        # Its first `_copied` tokens stand in the prompt at `_place`, and nowhere before.
-        self._place = self._copied = 0
 
 
 def _after_last_new(string: str, known: int) -> int:

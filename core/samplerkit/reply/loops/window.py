@@ -8,10 +8,14 @@ import numpy as np
 
 from samplerkit.arrays import Ids
 from samplerkit.reply.loops.grams import gram_hashes
+from samplerkit.reply.loops.ids import as_ids
 from samplerkit.reply.loops.reading import read_roughly, read_symbols
+from samplerkit.text.symbols import MARKUP, describe
 
 GRAM = 4
-TOKENS_PER_GRAM = 3
+TOKENS_PER_GRAM, TOKENS_PER_NEW_GRAM = 3, 500
+# A stuck thought keeps finding new orders for its phrases. So does code, which has more markup.
+MUSING_TOKENS_PER_NEW_GRAM = MUSING_TOKENS_PER_MARKUP = 50
 # In a short window, at most one for every 8 tokens.
 FEW_SYMBOLS, TOKENS_PER_SYMBOL = 16, 8
 # A 4-gram is new if it has not occurred earlier in the window, or in so many tokens before it.
@@ -23,11 +27,11 @@ _SAMPLE = 256
 class Window:
     """The last `tokens` of a string of ids, which may only grow."""
 
-    def __init__(self, tokens: int, tokens_per_new_gram: int) -> None:
+    def __init__(self, tokens: int, in_thought: bool) -> None:
         self.tokens = tokens
         self._most_symbols = min(FEW_SYMBOLS, tokens // TOKENS_PER_SYMBOL)
         self._most_grams = tokens // TOKENS_PER_GRAM
-        self._most_new_grams = tokens // tokens_per_new_gram
+        self._in_thought = in_thought
         self._slot_bits = tokens.bit_length() + 1
         # The rule cannot hold while the string is shorter.
         self.first_chance = tokens
@@ -64,7 +68,14 @@ class Window:
         grams = read.grams(GRAM)
         by_symbols = _start_with_at_most(self._most_symbols, read.after(start).grams(1).last)
         by_grams = _start_with_at_most(self._most_grams, grams.last)
-        by_new_grams = _start_with_at_most(self._most_new_grams, grams.first)
+        by_new_grams = _start_with_at_most(self.tokens // TOKENS_PER_NEW_GRAM, grams.first)
+        if self._in_thought:
+            markup = describe(table, as_ids(string[start:])).has(MARKUP).nonzero()[0] + start + 1
+            as_musing = max(
+                _start_with_at_most(self.tokens // MUSING_TOKENS_PER_NEW_GRAM, grams.first),
+                _start_with_at_most(self.tokens // MUSING_TOKENS_PER_MARKUP, markup),
+            )
+            by_new_grams = min(by_new_grams, as_musing)
         return min(by_symbols, max(by_grams, by_new_grams))
 
 
