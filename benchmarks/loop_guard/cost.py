@@ -114,6 +114,19 @@ def print_steps():
             print(f"| {name} | {length:,} | {cells} |", flush=True)
 
 
+def print_lockstep():
+    ids = text(8192)
+    requests, steps = [(new_watch("answer"), []) for _ in range(REQUESTS)], []
+    while (due := requests[0][0].due) <= len(ids):
+        for _, reply in requests:
+            reply += ids[len(reply) : due]
+        steps.append(microseconds(look_at_all, requests))
+    print(
+        f"With all replies at one length, {len(steps)} of {len(ids):,} steps have the looks: "
+        f"the median one takes {np.median(steps):,.0f} µs, and the slowest {max(steps):,.0f}."
+    )
+
+
 def print_prompt_reading():
     copy = encode("retry the upload after a short pause\n" * 1200)
     prompt = text(LONG_PROMPT - len(copy)) + copy + encode("<|im_end|>")
@@ -130,4 +143,5 @@ def print_prompt_reading():
 def print_cost():
     print_steps()
     print()
+    print_lockstep()
     print_prompt_reading()

@@ -33,9 +33,8 @@ def catches(places):
 
 def print_table(heading, verdicts, cell):
     rules = next(iter(verdicts.values()))
-    print(
-        f"\n| {heading} | Part | Count | {' | '.join(rules)} |\n|---|---|{'--:|' * (len(rules) + 1)}"
-    )
+    print(f"\n| {heading} | Part | Count | {' | '.join(rules)} |")
+    print(f"|---|---|{'--:|' * (len(rules) + 1)}")
     for label, by_rule in verdicts.items():
         count = len(by_rule["Loop guard"])
         print(f"| {' | '.join(label)} | {count:,} | {' | '.join(map(cell, by_rule.values()))} |")

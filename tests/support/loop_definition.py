@@ -75,7 +75,7 @@ def verdict(
             allowed = allowance(reply, repeated[0], prompt, texts)
             if allowed <= 0:
                 return at, "patient", repeated[0]
-            allowed_until = at + min(allowed, repeated[0])
+            allowed_until = at + min(allowed, 4096)
     return None
 
 
@@ -182,7 +182,7 @@ def symbols_of(pieces):
 
 def is_stuck(reply, size, new_share, texts):
     """The patient rule, for the last `size` tokens."""
-    pieces = [texts[token] for token in reply[-size - 12_288 :]]
+    pieces = [texts[token] for token in reply[-size - min(6 * size, 12_288) :]]
     read = list(symbols_of(pieces))
     symbols, before = [it for _, it in read], sum(at < len(pieces) - size for at, _ in read)
     earlier = set(grams(symbols[:before], 4))

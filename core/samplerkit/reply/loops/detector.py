@@ -18,6 +18,8 @@ from samplerkit.text.symbols import Described, describe
 LOOK_EVERY = 32
 # A long window is looked at only about so many times in its length.
 LOOKS_PER_WINDOW = 32
+# Whatever the prompt allows, after so many tokens the reply may be repeating something else.
+LONGEST_WAIT = 4096
 
 # The part that a reply is in after so many tokens.
 PartAt = Callable[[int], Part]
@@ -148,8 +150,7 @@ class Detector:
         allowance = self._prompt.allowance(self._text_from(0), repeated)
         if allowance <= 0:
             return Loop("patient", repeated)
-        # After as many tokens again, the reply may be repeating something else.
-        self._allowed_until = len(self._string) + min(allowance, repeated)
+        self._allowed_until = len(self._string) + min(allowance, LONGEST_WAIT)
         return None
 
     def _text_from(self, place: int) -> Described:

@@ -18,8 +18,9 @@ TOKENS_PER_GRAM, TOKENS_PER_NEW_GRAM = 3, 500
 MUSING_TOKENS_PER_NEW_GRAM = MUSING_TOKENS_PER_MARKUP = 50
 # In a short window, at most one for every 8 tokens.
 FEW_SYMBOLS, TOKENS_PER_SYMBOL = 16, 8
-# A 4-gram is new if it has not occurred earlier in the window, or in so many tokens before it.
-MEMORY = 12_288
+# A 4-gram is new if it has not occurred earlier in the window, or in six times as many tokens
+# before it, up to this number.
+MEMORY, WINDOWS_OF_MEMORY = 12_288, 6
 # So many of a window's last symbols are mostly enough to show that it has more than a few.
 _SAMPLE = 256
 
@@ -31,6 +32,7 @@ class Window:
         self.tokens = tokens
         self._most_symbols = min(FEW_SYMBOLS, tokens // TOKENS_PER_SYMBOL)
         self._most_grams = tokens // TOKENS_PER_GRAM
+        self._memory = min(MEMORY, WINDOWS_OF_MEMORY * tokens)
         self._in_thought = in_thought
         self._slot_bits = tokens.bit_length() + 1
         # The rule cannot hold while the string is shorter.
@@ -64,7 +66,7 @@ class Window:
 
     def _by_definition(self, table: Ids, string: str, start: int) -> int:
         """The earliest place at which a window can start and be a loop."""
-        read = read_symbols(table, string, max(start - MEMORY, 0))
+        read = read_symbols(table, string, max(start - self._memory, 0))
         grams = read.grams(GRAM)
         by_symbols = _start_with_at_most(self._most_symbols, read.after(start).grams(1).last)
         by_grams = _start_with_at_most(self._most_grams, grams.last)
