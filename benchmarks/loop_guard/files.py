@@ -23,6 +23,8 @@ def installed_paths():
     # The interpreter's own site-packages is not part of this environment.
     standard = [path for path in stdlib.rglob("*") if "site-packages" not in path.parts]
     paths = sorted(packages.rglob("*")) + sorted(standard)
+    # Bytecode comes and goes, and would change the order of the rest.
+    paths = [path for path in paths if "__pycache__" not in path.parts]
     random.Random(0).shuffle(paths)
     return paths
 

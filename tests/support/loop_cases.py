@@ -118,6 +118,7 @@ def code_and_markup(rng):
     yield "page with placeholder text", "Write a landing page.", f"<p>{LOREM * 3}</p>\n" * 12
     yield "tests that repeat a step", "Test the counter.", "    counter.press()\n    assert counter.is_running()\n" * 100
     yield "numbered tests", "Write the tests.", "".join(f"def test_case_{n}():\n    assert run({n}) == expected({n})\n\n\n" for n in range(100))
+    yield "macros of one more argument each", "Up to 69.", "".join(f"#define SUM{n}({', '.join(f'x{k}' for k in range(n))})\n" for n in range(1, 70))
     yield "unrolled assembly", "Unroll it.", "    add r0, r0, r1\n    nop\n" * 128
     yield "SVG path", "Draw a saw blade.", '<path d="M0 0' + " l5 -5 l5 5" * 200 + '"/>'
     yield "long SVG path", "Draw a coast.", '<path d="M0 0' + "".join(f" L{rng.randint(0, 500)} {rng.randint(0, 500)}" for _ in range(1500)) + '"/>'

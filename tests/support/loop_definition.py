@@ -174,7 +174,8 @@ def symbols_of(pieces):
     for at, group in groups:
         if is_digits(group[0]):
             number = int("".join(group))
-            yield at, "the next number" if number - 1 in numbers[-8:] else number
+            counts_on = number - 1 in numbers[-8:] and numbers.count(number) < 8
+            yield at, "the next number" if counts_on else number
             numbers.append(number)
         else:
             yield at, symbol(group[0])

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from samplerkit.arrays import Ids
-from samplerkit.reply.loops.grams import Occurrences, gram_hashes, occurrences
+from samplerkit.reply.loops.grams import Occurrences, gram_hashes, has_occurred, occurrences
 from samplerkit.reply.loops.ids import as_ids
 from samplerkit.text import symbols
 from samplerkit.text.symbols import describe
 
-# A number counts on if it is one more than one of so many before it.
-RECENT_NUMBERS = 8
+# A number counts on if it is one more than one of so many before it, unless it has occurred so
+# often: a count that keeps starting again, as in a table's rows, is not running away.
+RECENT_NUMBERS = OFTEN = 8
 # Longer runs of digits are several numbers, so that the digits of pi do not make one symbol.
 NUMBER_TOKENS = 6
 
@@ -44,6 +45,7 @@ def read_symbols(table: Ids, string: str, start: int) -> Symbols:
         counts_on = np.zeros(len(numbers), bool)
         for back in range(1, RECENT_NUMBERS + 1):
             counts_on[back:] |= numbers[back:] == numbers[:-back] + 1
+        counts_on &= ~has_occurred(gram_hashes(numbers, 1), OFTEN)
         values[firsts] = np.where(counts_on, _COUNTING, _COUNTING - 1 - numbers)
         is_symbol[digits] = False
         # A number at the very end may not be whole yet.

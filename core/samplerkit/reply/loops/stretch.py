@@ -68,6 +68,8 @@ def _after_last_new(string: str, known: int) -> int:
             return end
         # For as long as the two places agree further back, the tokens are old too.
         agreeing, most = 1, min(end - known, earlier + 1)
+        if string.endswith(string[earlier + 1 - most : earlier], 0, begin):
+            agreeing = most
         while agreeing < most and string[begin - agreeing] == string[earlier - agreeing]:
             agreeing += 1
         end -= agreeing
