@@ -79,13 +79,19 @@ class Detector:
         part = self._part_at(position)
         for earlier in range(self._start + len(self._string), position, LOOK_EVERY):
             self._note_part(earlier + LOOK_EVERY)
-        self._string += as_string(tokens[self._start + len(self._string) : position])
+        self._append(tokens[self._start + len(self._string) : position])
         self._stretch.follow(self._string)
         loop = (
             self._by_stretch(part) or self._by_window(self._thought) or self._by_window(self._data)
         )
         self.due = self._start + _round_up(self._first_chance(), LOOK_EVERY)
         return loop
+
+    def _append(self, tokens: Tokens) -> None:
+        # Python extends a string in place if only a local name refers to it, and else copies it.
+        string, self._string = self._string, ""
+        string += as_string(tokens)
+        self._string = string
 
     def _note_part(self, position: int) -> None:
         place = position - self._start
