@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.workloads import encode
 
-TOKENS = 2048
+TOKENS = 8192
 FILES = 1500
 # The scarce kinds take up to a quarter each, and code fills the rest.
 KINDS = {
@@ -23,12 +23,14 @@ def installed_paths():
     # The interpreter's own site-packages is not part of this environment.
     standard = [path for path in stdlib.rglob("*") if "site-packages" not in path.parts]
     paths = sorted(packages.rglob("*")) + sorted(standard)
+    # Bytecode comes and goes, and would change the order of the rest.
+    paths = [path for path in paths if "__pycache__" not in path.parts]
     random.Random(0).shuffle(paths)
     return paths
 
 
 def opening(path):
-    """The first 2,048 tokens, or None if the file is shorter or is not text."""
+    """The first 8,192 tokens, or None if the file is shorter or is not text."""
     try:
         with path.open(encoding="utf-8") as file:
             text = file.read(8 * TOKENS)
