@@ -47,6 +47,7 @@ def is_ready(url):
 def test_verdicts(llama_server):
     report = check_url(llama_server)
     lacking = ["tfs", "top_a", "epsilon", "eta", "smoothing", "no_repeat_ngram", "loop_guard"]
+    lacking.append("thinking_budget")
     lacking += ["banned_strings"]
     assert troubles(report) == dict.fromkeys(lacking, "ignored") | {"prompt_logprobs": "undecided"}
     assert report.error is None

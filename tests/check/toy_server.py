@@ -87,7 +87,8 @@ class ToyServer:
             if phrases := settings.get("banned_strings"):
                 biased = without(biased, self.banned(phrases, tokens))
             processed = sampler(biased, self.history(prompt, tokens))
-            tokens.append(self.draw(processed, generator))
+            is_spent = len(tokens) == settings.get("thinking_token_budget")
+            tokens.append(NEWLINE if is_spent else self.draw(processed, generator))
             if count := settings.get("logprobs"):
                 candidates.append(best_logprobs(self.logprobs(raw, processed), count))
             thresholds = settings.get("loop_tokens", 384), settings.get("loop_data_tokens", 4096)

@@ -34,6 +34,8 @@ def test_stock_vllm_ignores_the_samplers_that_it_lacks(reports):
     report = reports["stock"]
     expected = {name: "ignored" for name in PROBES if name not in BUILT_IN}
     expected.update(dry_history="undecided", dry_in_chat="undecided")
+    # Its own budget needs a reasoning parser, and it says so.
+    expected["thinking_budget"] = "refused"
     expected |= dict.fromkeys(PATHS, "undecided")
     assert troubles(report) == expected, report
     assert "vllm plugin" in report.findings["dry"].cure

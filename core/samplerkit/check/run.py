@@ -9,6 +9,7 @@ from samplerkit.check.cures import cure
 from samplerkit.check.probes.added import Added
 from samplerkit.check.probes.banned import BANNED
 from samplerkit.check.probes.breaks import BREAKS
+from samplerkit.check.probes.budget import BUDGET
 from samplerkit.check.probes.counts import COUNT_PENALTIES
 from samplerkit.check.probes.cuts import CUTS, dynamic_temperature
 from samplerkit.check.probes.dry import dry_history, dry_in_chat
@@ -31,6 +32,7 @@ PROBES: dict[str, Probe] = {
     **{breaker.name: breaker for breaker in BREAKS},
     BANNED.name: BANNED,
     "loop_guard": Guard("loop_guard", [{"loop_guard": True, "loop_tokens": 16}]),
+    BUDGET.name: BUDGET,
     **{step.name: Added(step.name, [dict(step.example)]) for step in added_steps()},
     "dry_history": dry_history,
     "dry_in_chat": dry_in_chat,
