@@ -17,10 +17,13 @@ A history is read from state 0, or from there at any token of the prompt that be
 the prompt's end, the state becomes its AFTER_PROMPT.
 """
 
+import threading
 from bisect import bisect_right
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache, cached
 
 from samplerkit.arrays import Ids
 
@@ -30,6 +33,7 @@ TOKEN_COUNT, CLASS_COUNT, CLASSES, TURN_FLAGS, MOVES, STATES, HEADER_WIDTH = ran
 # END_TOKEN: in a thought, the token that brings its end marker one token nearer; else -1.
 PART, AFTER_PROMPT, IN_MARKER, MAY_THINK, AWAITS_ANSWER, END_TOKEN, STATE_WIDTH = range(7)
 TEXT = 0
+_CHUNK = 128
 
 
 class Part(IntEnum):
@@ -69,12 +73,48 @@ def read_part(table: Any, state: int, tokens: Any, start: int, end: int) -> tupl
     return end, state
 
 
-class Loops(NamedTuple):
-    """The two functions above: as they are, for lists, or compiled, for arrays."""
+class _Skimmer:
+    """The two functions above for Python, where a set skips ordinary text ten times faster."""
 
-    view: Callable[[Any], Any] = memoryview
-    last_turn: Callable[[Any, Any], int] = last_turn
-    read_part: Callable[[Any, int, Any, int, int], tuple[int, int]] = read_part
+    def __init__(self, table: Ids) -> None:
+        self._table, self.words = table, table.data
+        self._classes = table[table[CLASSES] :][: table[TOKEN_COUNT]]
+        self._turn_starts = self._tokens_of(table[table[TURN_FLAGS] :][: table[CLASS_COUNT]] != 0)
+        self._moving: dict[int, frozenset[int] | None] = {}
+
+    def last_turn(self, prompt: Any) -> int:
+        for end in range(len(prompt), 0, -_CHUNK):
+            # Chunks overlap, since a turn at the very start of one counts as none.
+            chunk = prompt[(start := max(end - _CHUNK - 1, 0)) : end]
+            if not self._turn_starts.isdisjoint(chunk) and (at := last_turn(self.words, chunk)):
+                return start + at
+        return 0
+
+    def read_part(self, state: int, tokens: Any, start: int, end: int) -> tuple[int, int]:
+        """It may stop early."""
+        end = min(end, start + _CHUNK)
+        if state not in self._moving:
+            width = self.words[CLASS_COUNT]
+            moves = self._table[self.words[MOVES] + state * width :][:width] >> 1 != state
+            self._moving[state] = None if moves[TEXT] else self._tokens_of(moves)
+        if (moving := self._moving[state]) is not None and moving.isdisjoint(tokens[start:end]):
+            return end, state
+        return read_part(self.words, state, tokens, start, end)
+
+    def _tokens_of(self, chosen_classes: Any) -> frozenset[int]:
+        return frozenset(chosen_classes[self._classes].nonzero()[0].tolist())
+
+
+# A skimmer keeps its table, so no other can get that id.
+_skimmer_of = cached(LRUCache[int, _Skimmer](16), id, threading.Lock())(_Skimmer)
+
+
+class Loops(NamedTuple):
+    """`last_turn` and `read_part`, and what they take for the table."""
+
+    view: Callable[[Any], Any] = _skimmer_of
+    last_turn: Callable[[Any, Any], int] = _Skimmer.last_turn
+    read_part: Callable[[Any, int, Any, int, int], tuple[int, int]] = _Skimmer.read_part
 
 
 _IN_PYTHON = Loops()
@@ -84,7 +124,7 @@ class PartReader:
     """Follows one reply, which may only grow. Positions count generated tokens."""
 
     def __init__(self, table: Ids, prompt: Any, loops: Loops = _IN_PYTHON) -> None:
-        self._table, self._read_part = loops.view(table), loops.read_part
+        self._words, self._table, self._read_part = table.data, loops.view(table), loops.read_part
         self.state, at = 0, loops.last_turn(self._table, prompt)
         while at < len(prompt):
             at, self.state = self._read_part(self._table, self.state, prompt, at, len(prompt))
@@ -136,7 +176,7 @@ class PartReader:
         return bisect_right(self._starts, position) - 1
 
     def _word(self, word: int) -> int:
-        return int(self._table[self._table[STATES] + self.state * STATE_WIDTH + word])
+        return self._words[self._words[STATES] + self.state * STATE_WIDTH + word]
 
 
 def has_spelt_markers(table: Ids) -> bool:
