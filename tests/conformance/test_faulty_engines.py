@@ -74,7 +74,8 @@ def test_a_faulty_engine_is_caught(parts, check, engine, by_the_core):
 )
 def test_the_check_that_needs_a_tokenizer(parts, engine):
     oracle = with_made_up_words(Oracle(Adapter(engine(*parts).generate, *parts)))
-    with nullcontext() if engine is toys.Sound else pytest.raises(AssertionError, match="only"):
+    fails = pytest.raises(AssertionError, match=r"(last|first) token .*should")
+    with nullcontext() if engine is toys.Sound else fails:
         getattr(Conformance, NEEDS_A_TOKENIZER)(oracle)
 
 

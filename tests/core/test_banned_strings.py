@@ -248,7 +248,7 @@ def test_more_pieces_than_half_a_word_can_number(run, numbers):
 def test_the_loop_guard_still_writes_its_banned_message():
     texts = ["</s>", "<think>", "</think>", "a", "b"]
     vocabulary = Vocabulary(texts, [0], lambda text: [texts.index(letter) for letter in text])
-    guard = {"loop_guard": True, "loop_tokens": 16, "loop_message": "bb"}
+    guard = {"loop_guard": True, "loop_tokens": 16, "loop_data_tokens": 32, "loop_message": "bb"}
     chain, history = Chain(guard | request(["b", "think"], "anywhere"), vocabulary, 1, [0]), [1]
     while history[-1] and len(history) < 200:
         history.append(int(apply(torch.tensor([[0.0, 0, 0, 1, 2]]), [history], [chain]).argmax()))

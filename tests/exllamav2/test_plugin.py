@@ -197,7 +197,7 @@ def test_the_chain_follows_cfg_in_the_streaming_generator(tokenizer):
     assert tokens[0] != guided[0].argmax()
 
 
-GUARD = {"loop_guard": True, "loop_tokens": 16}
+GUARD = {"loop_guard": True, "loop_tokens": 16, "loop_data_tokens": 32}
 ENDLESS = "Repeat forever:" + " apple river" * 8
 
 

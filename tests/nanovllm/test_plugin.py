@@ -101,7 +101,7 @@ def test_the_loop_guard_ends_a_loop_and_says_so(monkeypatch, tokenizer):
         return looping
 
     own = SamplingParams(max_tokens=40, temperature=0.5, top_k=5, logits_processor=only_loop)
-    params = attach(own, {"loop_guard": True, "loop_tokens": 16}, tokenizer)
+    params = attach(own, {"loop_guard": True, "loop_tokens": 16, "loop_data_tokens": 32}, tokenizer)
     assert (params.temperature, params.top_k) == (0.5, 5)
     (guarded,), (stock,) = generate([PROMPT], params), generate([PROMPT], own)
     assert (guarded, stock) == ([7] * 32 + [end], [7] * 40)

@@ -79,7 +79,9 @@ class Outcome:
                 "false_alarm": is_false_alarm,
             }
             if self._rules.logs_text:
-                line["text"] = self._decode(tokens[: event.at][-_MOST_LOGGED_TOKENS:])
+                line["text"] = self._decode(
+                    tokens[event.at - min(event.repeated, _MOST_LOGGED_TOKENS) : event.at]
+                )
             counters = _counters()
             counter, amount = (counters.alarms, 1) if is_false_alarm else (counters.saved, saved)
             counter.labels(event.action, event.part).inc(amount)

@@ -80,7 +80,9 @@ class Server:
             folded(vocabulary)
             # If the model's own markers are at fault, a request that needs them is told.
             with suppress(SettingsError):
-                admit(_WATCHERS, {}, replace(engine, runs_guard=True, no_guard=None))
+                plan = admit(_WATCHERS, {}, replace(engine, runs_guard=True, no_guard=None))
+                if rules := plan.watch_rules():
+                    rules.export()
 
     def policy(self) -> Policy:
         """Read again if one of its files has changed. After a bad edit, the last good one."""

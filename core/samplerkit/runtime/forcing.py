@@ -10,6 +10,7 @@ import numpy as np
 
 from samplerkit.arrays import History, Ids
 from samplerkit.reply.events import log_event
+from samplerkit.reply.loops.detector import LOOK_EVERY
 from samplerkit.reply.verdicts import GO_ON, End, Event, Verdict, Write
 from samplerkit.reply.watch import Watch, WatchRules
 from samplerkit.runtime.history import HistoryReader, TokenBuffer
@@ -65,11 +66,14 @@ class ForcingWatch:
     def _can_wait(self, history: History, length: int) -> bool:
         """Reading a history that is on a GPU waits for the GPU, so it is done only for a look.
 
-        Beams swap their histories, and with a budget their looks are not at the same lengths.
+        Beams swap their histories, so what is due for this one may not be for the next. Hence a
+        read at each length at which the guard could act, and with a budget at each one on a CPU.
         """
         if self._watch is None or self._state is not _State.FOLLOWING:
             return False
         if self._rules.budget is not None and getattr(history, "is_cpu", True):
+            return False
+        if length % LOOK_EVERY == 0:
             return False
         return len(history) > self._read.length and length < self._watch.due
 
