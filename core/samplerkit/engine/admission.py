@@ -102,7 +102,8 @@ def _choose(policy: Policy, wanted: object, request: Request) -> Choice:
     guard = Profile(_of_the_guard(policy.top.values), _of_the_guard(policy.top.force))
     choice = Choice(rules=(guard,))
     if request.takes_defaults:
-        choice = policy.choose(request.model, wanted, request.must_copy)
+        model = request.model if request.model in policy.presets else request.served_name
+        choice = policy.choose(model, wanted, request.must_copy)
     defaults = (guard, *choice.defaults)
     budget = policy.thinking_budgets.get(request.effort or "")
     if request.takes_defaults and budget is not None:

@@ -16,6 +16,8 @@ class Capabilities:
     own_fields: Collection[str] = ()
     # Samplers that it has and samplerkit lacks, so that they get no warning.
     own_samplers: Collection[str] = ()
+    # Whether its seeded draw can be relied on. If not, the plugin draws where `Plan.draws` says so.
+    keeps_seeds: bool = True
 
     # Each names the mode, if any, that rules something out: every step, steps with state,
     # steps that mask tokens, all watchers, and writing into a reply.

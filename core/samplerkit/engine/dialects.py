@@ -1,5 +1,6 @@
 """What SillyTavern and llama.cpp's clients send besides samplers."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -53,6 +54,20 @@ def translate_body(
         if body.get(field) not in (None, translated):
             raise SettingsError(f"{name} cannot be used with another schema or grammar")
         body[field] = translated
+
+
+def as_response_format(kind: str, value: Any) -> tuple[str, Any]:
+    """A `constrain` for an engine with OpenAI's `response_format`, and a grammar as `ebnf`."""
+    if kind == "grammar":
+        return "ebnf", value
+    if kind == "json_object":
+        return "response_format", {"type": kind}
+    try:
+        schema = json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise SettingsError(f"json_schema and guided_json should be JSON: {error}") from None
+    named = {"name": "reply", "schema": schema}
+    return "response_format", {"type": "json_schema", "json_schema": named}
 
 
 def engines_fields(body: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from samplerkit.config.fields import default_values
 from samplerkit.engine.capabilities import Capabilities
-from samplerkit.engine.native import Split, split
+from samplerkit.engine.native import Native, Split, split
 from samplerkit.engine.request import Request
 from samplerkit.errors import SettingsError
 from samplerkit.reply import settings as reply
@@ -13,6 +13,7 @@ from samplerkit.reply.markers import Markers
 from samplerkit.settings import Settings, from_checked, given_values
 from samplerkit.steps import active_steps
 from samplerkit.steps.base import Feature
+from samplerkit.steps.builtin.temperature import is_greedy
 
 
 def divide(
@@ -43,7 +44,16 @@ def divide(
     return Split(chain, theirs)
 
 
+def plugin_draws(settings: Settings, engine: Capabilities) -> bool:
+    """Such a draw comes before the engine's own steps, so it leaves them nothing to do."""
+    if engine.keeps_seeds or engine.no_chain or settings.seed is None:
+        return False
+    return not all(map(is_greedy, settings.by_part()))
+
+
 def _split(settings: Settings, engine: Capabilities, takes_penalties: bool) -> Split:
+    if plugin_draws(settings, engine):
+        return split(settings, Native())
     alone = split(settings, engine.native_alone or engine.native)
     if alone.chain is None or not (engine.native_alone or takes_penalties):
         return alone

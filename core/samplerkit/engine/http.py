@@ -1,6 +1,6 @@
 """The kit for a server."""
 
-from samplerkit.engine.dialects import engines_fields, translate_body
+from samplerkit.engine.dialects import as_response_format, engines_fields, translate_body
 from samplerkit.engine.outcomes import start_counters
 from samplerkit.engine.policy_needs import beyond_the_guard, needs_watchers
 from samplerkit.engine.reports import ReplyHeader, exchange, report
@@ -9,6 +9,7 @@ from samplerkit.engine.server import Server
 __all__ = [
     "ReplyHeader",
     "Server",
+    "as_response_format",
     "beyond_the_guard",
     "engines_fields",
     "exchange",

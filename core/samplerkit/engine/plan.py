@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from samplerkit.engine.capabilities import Capabilities
-from samplerkit.engine.division import divide
+from samplerkit.engine.division import divide, plugin_draws
 from samplerkit.engine.request import Request
 from samplerkit.errors import SettingsWarning
 from samplerkit.reply.markers import Markers
@@ -77,6 +77,11 @@ class Plan:
     def chain_samples(self) -> bool:
         """Whether the chain has any step, and is not there only for the reply as a whole."""
         return self.chain is not None and any(map(active_steps, self.chain.by_part()))
+
+    @property
+    def draws(self) -> bool:
+        """Whether the plugin is to draw each token from the seed, after the chain."""
+        return bool(self.engine) and plugin_draws(self.settings, self.capabilities)
 
     @property
     def rewinds(self) -> bool:

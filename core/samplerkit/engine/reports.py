@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from samplerkit.config.policy import Policy, Profile
 from samplerkit.engine.plan import Plan
+from samplerkit.engine.request import Request
 from samplerkit.errors import shown
 from samplerkit.reply.settings import active_features
 from samplerkit.steps import active_steps
@@ -25,6 +26,10 @@ class Exchange:
     # As the client sent it, for a route whose request class drops our fields.
     body: dict[str, Any] = field(default_factory=dict)
     plan: Plan | None = None
+    # For an engine that makes a request's parameters far from its handler: the route's name, and
+    # what admission has found for each set of parameters in the body.
+    route: str | None = None
+    admitted: list[tuple[Plan, Request]] = field(default_factory=list)
 
 
 exchange: ContextVar[Exchange | None] = ContextVar("samplerkit_exchange", default=None)

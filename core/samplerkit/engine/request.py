@@ -13,6 +13,9 @@ _BUDGET_FIELDS = {
     "max_tokens": ("max_completion_tokens", "max_output_tokens", "max_tokens"),
     "thinking_token_budget": ("thinking_token_budget",),
 }
+_GRAMMAR_FIELDS = ("json_schema", "regex", "ebnf", "structural_tag")
+_STOP_FIELDS = ("stop", "stop_sequences", "stop_regex")
+_HOLDING_EFFORT = ("reasoning", "output_config", "thinking")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,8 @@ class Request:
     model_defaults: Mapping[str, Any] = field(default_factory=dict)
     # The served name that it asks for.
     model: str | None = None
+    # For a server that takes any name: its own, whose rules a made-up one must not escape.
+    served_name: str | None = None
     # The `max_tokens` and `thinking_token_budget` that it has sent.
     budgets: Mapping[str, int] = field(default_factory=dict)
     calls_tools: bool = False
@@ -53,15 +58,19 @@ class Request:
 
     @staticmethod
     def of(body: Mapping[str, Any], **facts: Any) -> Request:
-        """From the body of an OpenAI-style request."""
+        """From the body of a request in OpenAI's or Anthropic's style."""
         choice, model = body.get("tool_choice"), body.get("model")
+        if _part(choice, "type") in ("auto", "none"):
+            choice = _part(choice, "type")
         calls_tools = bool(body.get("tools")) and choice != "none"
-        shape = body.get("response_format") or _part(body.get("text"), "format")
+        shapes = (_part(body.get(name), "format") for name in ("text", "output_config"))
+        shape = body.get("response_format") or next(filter(None, shapes), None)
         must_call = calls_tools and choice not in (None, "auto")
         has_grammar = (
             must_call
             or _part(shape, "type") not in (None, "text")
             or body.get("structured_outputs") is not None
+            or any(body.get(name) for name in _GRAMMAR_FIELDS)
         )
         # Of a budget's names, the first that was sent counts.
         budgets = {
@@ -70,16 +79,18 @@ class Request:
             for key in reversed(keys)
             if body.get(key) is not None
         }
-        effort = body.get("reasoning_effort") or _part(body.get("reasoning"), "effort")
+        efforts = (_part(body.get(name), "effort") for name in _HOLDING_EFFORT)
+        effort = body.get("reasoning_effort") or next(filter(None, efforts), None)
+        has_beam_width = body.get("beam_width") not in (None, 1)
         return Request(
             model=model if isinstance(model, str) else None,
             budgets=budgets,
             calls_tools=calls_tools,
             must_call=must_call,
             has_grammar=has_grammar,
-            has_stop_strings=bool(body.get("stop")),
+            has_stop_strings=any(body.get(name) for name in _STOP_FIELDS),
             effort=effort if isinstance(effort, str) else None,
-            beams=bool(as_switch(body.get("use_beam_search"))),
+            beams=bool(as_switch(body.get("use_beam_search"))) or has_beam_width,
             ignores_eos=bool(as_switch(body.get("ignore_eos"))),
             **facts,
         )

@@ -1,5 +1,6 @@
 """The kit for an engine that follows replies in its scheduler, and for its front end."""
 
+from samplerkit.engine.orders import Courier, Ending, Order, order_of
 from samplerkit.engine.outcomes import Calls, Outcome
 from samplerkit.reply.endings import StopGate
 from samplerkit.reply.events import log_event
@@ -14,8 +15,11 @@ __all__ = [
     "LOOPED",
     "NEVER",
     "Calls",
+    "Courier",
     "End",
+    "Ending",
     "Event",
+    "Order",
     "Outcome",
     "Parcel",
     "Part",
@@ -28,4 +32,5 @@ __all__ = [
     "WatchRules",
     "Write",
     "log_event",
+    "order_of",
 ]

@@ -7,10 +7,11 @@ import inspect
 import logging
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -33,6 +34,12 @@ class Hook:
     # What cannot work without it.
     needed_for: tuple[str, ...]
     around: Callable[[Call], Any] | None = None
+
+
+def imported_later(name: str) -> Callable[[Call], Any]:
+    """An `around` by its "module:function", for a module that imports the engine."""
+    find = cache(partial(resolve_name, name))
+    return lambda call: find()(call)
 
 
 class Call:
@@ -87,7 +94,8 @@ class Wiring:
 
     def misfits_in_source(self) -> list[tuple[Hook, str]]:
         """For `doctor`, which must not import the engine."""
-        found = ((hook, self._misfit_in_source(hook)) for hook in self.hooks)
+        parse = cache(lambda file: ast.parse(file.read_bytes()))
+        found = ((hook, self._misfit_in_source(hook, parse)) for hook in self.hooks)
         return [(hook, reason) for hook, reason in found if reason]
 
     def _reason(self, hook: Hook, load: bool) -> str | None:
@@ -122,10 +130,10 @@ class Wiring:
                     return file
         return None
 
-    def _misfit_in_source(self, hook: Hook) -> str | None:
+    def _misfit_in_source(self, hook: Hook, parse: Callable[[Path], Any]) -> str | None:
         if (file := self._file_of(hook)) is None:
             return f"there is no module {hook.module}"
-        node: Any = ast.parse(file.read_bytes())
+        node = parse(file)
         imports = (it for it in node.body if isinstance(it, ast.ImportFrom))
         if any(alias.name == hook.name for it in imports for alias in it.names):
             return None  # Its parameters stand in another file.

@@ -1,5 +1,6 @@
 """The soft budget: close a thought that has had its tokens, at a sentence's end if one comes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from samplerkit.arrays import Ids
@@ -56,6 +57,16 @@ class Budget(Watcher):
                 self._cause = limit.cause
                 return self._close(position)
         return GO_ON
+
+    def foresee(self, tokens: Sequence[int], start: int = 0) -> Verdict:
+        """Its next verdict from `start` on, if the reply goes on like this. Nothing changes."""
+        if len(tokens) < (first := max(self.due, start)):
+            return GO_ON
+        ahead = Budget(self._rules, self._reply.continued(tokens))
+        verdict = ahead.look(first)
+        while verdict is GO_ON and ahead.due <= len(tokens):
+            verdict = ahead.look(ahead.due)
+        return verdict
 
     def written(self, verdict: Write) -> None:
         self._record("close", verdict.at)

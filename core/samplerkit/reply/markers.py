@@ -101,7 +101,9 @@ CALLS = {
     **dict.fromkeys(("deepseek_v32", "deepseekv32"), _dsml("function_calls", ends_a_thought=False)),
     **dict.fromkeys(("deepseek_v4", "deepseekv4"), _dsml("tool_calls", "toolcalls", "tool")),
     **dict.fromkeys(("openai", "gpt_oss"), _HARMONY_CALLS),
-    "deepseek_v41": _dsml(" calls", " tool_calls", invoke=" invoke"),
+    **dict.fromkeys(
+        ("deepseek_v41", "deepseekv41"), _dsml(" calls", " tool_calls", invoke=" invoke")
+    ),
     "kimi_k2": _KIMI_CALLS,
     "minimax_m2": _MINIMAX_CALLS,
     "minimax_m3": Call(("]<]minimax[>[<tool_call>",), ("]<]minimax[>[</tool_call>",)),

@@ -19,6 +19,7 @@ the prompt's end, the state becomes its AFTER_PROMPT.
 
 from bisect import bisect_right
 from collections.abc import Callable
+from copy import copy
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -104,6 +105,13 @@ class PartReader:
                 self._starts.append(self.position)
                 self._parts.append(Part(part))
         return self._parts[-1 if end == self.position else self._stretch_at(end)]
+
+    def fork(self) -> "PartReader":
+        """A reader that goes on from here by itself."""
+        other = copy(self)
+        other._starts, other._parts = self._starts.copy(), self._parts.copy()
+        other._thought_before = self._thought_before.copy()
+        return other
 
     def span_at(self, position: int) -> tuple[int, int]:
         """The first and the end position of the part there, as far as it has been read."""

@@ -33,6 +33,12 @@ class Reply:
         """The part in which the token at this position is drawn."""
         return Part.ANSWER if self._table is None else self.parts.read(self.tokens, position)
 
+    def continued(self, tokens: Sequence[int]) -> "Reply":
+        """A copy with more tokens, which may yet be dropped. Only for a model that has markers."""
+        other = Reply(self._table, self.prompt, self.max_tokens, self.min_tokens)
+        other.tokens, other.parts = tokens, self.parts.fork()
+        return other
+
     def has_room(self, position: int, closing: Sequence[int]) -> bool:
         """Whether the closing can be written there, and leave a token for the answer."""
         return 0 < len(closing) < self.max_tokens - position

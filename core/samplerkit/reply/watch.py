@@ -11,6 +11,7 @@ from cachetools import LRUCache, cached
 from samplerkit.arrays import Ids
 from samplerkit.reply.budget import Budget, BudgetRules
 from samplerkit.reply.guard import Guard, GuardRules
+from samplerkit.reply.parts import Part
 from samplerkit.reply.reply import NEVER, Reply, Watcher
 from samplerkit.reply.rewinding import Rewinder, RewindRules
 from samplerkit.reply.verdicts import GO_ON, Event, TakeBack, Verdict, Write
@@ -70,8 +71,9 @@ class Watch:
         self._watchers: list[Watcher] = []
         if rules.guard is not None:
             self._watchers.append(Guard(rules.guard, reply))
-        if rules.budget is not None:
-            self._watchers.append(Budget(rules.budget, reply))
+        self.budget = rules.budget and Budget(rules.budget, reply)
+        if self.budget is not None:
+            self._watchers.append(self.budget)
         self._set_due()
 
     @property
@@ -101,16 +103,29 @@ class Watch:
 
     def written(self, verdict: Write) -> None:
         self._asker.written(verdict)
-        for watcher in self._watchers:
-            watcher.skip_to(verdict.at + len(verdict.tokens))
         if self._rewinder is not None:
             self._rewinder.written(verdict.at, verdict.tokens)
+        self.skip_to(verdict.at + len(verdict.tokens))
+
+    def skip_to(self, position: int) -> None:
+        """The thought is closed there. It answers a `Write` that the model has made needless."""
+        for watcher in self._watchers:
+            watcher.skip_to(position)
         self._set_due()
 
     def not_written(self, verdict: Write) -> None:
         """Look again afterwards: a watcher may have another verdict at once."""
         self._asker.not_written(verdict)
         self._set_due()
+
+    @property
+    def budget_has_asked(self) -> bool:
+        """Whether the last verdict was the budget's."""
+        return self._asker is self.budget
+
+    def is_thinking(self, tokens: Sequence[int], position: int) -> bool:
+        """At a position of tokens that may yet be dropped."""
+        return self._reply.continued(tokens).part_at(position) is Part.THOUGHT
 
     @property
     def has_events(self) -> bool:
