@@ -170,6 +170,10 @@ def download_vllm_source(session):
         session.run_install(*download, f"vllm=={VLLM}", env=env | {"PYTHONPATH": str(tools)})
 
 
+def install_sglang_kernels(session):
+    session.install("-q", "--no-deps", "-e", "tests/support/sglang_cpu")
+
+
 def build_exllamav2_sampler(session):
     session.run_install("python", "-m", "tests.support.exllamav2_build")
 
@@ -178,6 +182,7 @@ engine_session(f"vllm-{VLLM}", "tests/vllm", prepare=install_clients)
 engine_session(f"vllm-{VLLM}", "tests/vllm_own", prepare=download_vllm_source, name="vllm-own")
 engine_session("vllm-0.32.0", "tests/vllm_v1", prepare=install_vllm_platform)
 engine_session("vllm-0.30.0", "tests/vllm_old", prepare=install_vllm_platform)
+engine_session("sglang-1.0.1", "tests/sglang", prepare=install_sglang_kernels)
 engine_session("aphrodite-0.23.0", "tests/aphrodite")
 engine_session("aphrodite-0.24.1", "tests/aphrodite")
 engine_session("exllamav2-0.2.4", "tests/exllamav2", prepare=build_exllamav2_sampler)

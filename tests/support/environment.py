@@ -19,6 +19,8 @@ for engine in ("VLLM", "APHRODITE"):
     os.environ[f"{engine}_HOST_IP"] = os.environ[f"{engine}_LOOPBACK_IP"] = "127.0.0.1"
     # An offline engine stays in this process, where a test can look into it.
     os.environ.setdefault(f"{engine}_ENABLE_V1_MULTIPROCESSING", "0")
+# SGLang's CUDA wheel takes its CPU platform only when told to.
+os.environ.update(SGLANG_HOST_IP="127.0.0.1", SGLANG_USE_CPU_ENGINE="1")
 
 # The models are so small that more threads only compete.
 os.environ["OMP_NUM_THREADS"] = "1"
