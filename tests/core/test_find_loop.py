@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from samplerkit import find_loop
 from samplerkit.engine import Capabilities, Request, Vocabulary, admit
 from samplerkit.engine.http import Server
+from samplerkit.reply.parts import PartReader
 from samplerkit.reply.watch import Watch
 from samplerkit.text.cache import is_cached
 from samplerkit.text.symbols import symbol_table
@@ -229,23 +230,32 @@ class Counted(list):
         return super().__iter__()
 
 
-def follow(reply, prompt, tokenizer=VOCABULARY):
+def guard_rules(tokenizer):
     engine = Capabilities(tokenizer=tokenizer, runs_guard=True)
-    watch = Watch(admit({"loop_guard": "watch"}, {}, engine).watch_rules(), prompt)
+    return admit({"loop_guard": "watch"}, {}, engine).watch_rules()
+
+
+def follow(reply, prompt, tokenizer=VOCABULARY):
+    watch = Watch(guard_rules(tokenizer), prompt)
     so_far = Counted()
     for token in reply:
         so_far.append(token)
         watch.look(so_far)
-        if len(so_far) == 32:
-            # The first look has skimmed the prompt, for the part that the reply starts in.
-            prompt.read = 0
     return watch.take_events(), so_far.read
+
+
+def skimmed(prompt, tokenizer=VOCABULARY):
+    """The tokens that are read, once, to find the part that a reply starts in."""
+    counted = Counted(prompt)
+    if tokenizer is not None:
+        PartReader(guard_rules(tokenizer).parts, counted)
+    return counted.read
 
 
 def test_an_ordinary_reply_is_read_once_for_its_parts_and_once_for_loops():
     prompt = Counted(fresh(1000))
     events, read = follow(fresh(9000, 100), prompt)
-    assert (events, prompt.read) == ([], 0)
+    assert (events, prompt.read) == ([], skimmed(fresh(1000)))
     assert read <= 2 * 9000
 
 
@@ -254,7 +264,7 @@ def test_a_long_copy_costs_one_reading_of_the_prompt(tokenizer):
     runs = [token for run in range(3) for token in fresh(10, 10 * run + 100) * 500]
     prompt = Counted(fresh(100_000, 200) + runs)
     assert follow(runs, prompt, tokenizer)[0] == []
-    assert prompt.read == len(prompt)
+    assert prompt.read == len(prompt) + skimmed(prompt.copy(), tokenizer)
 
 
 def test_a_copy_may_come_from_anywhere_in_the_prompt():
