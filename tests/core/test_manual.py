@@ -14,7 +14,7 @@ from tests.support.environment import ROOT
 from tests.support.manual import blocks
 
 REFERENCE = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_the_reference_has_every_setting_with_its_default():
