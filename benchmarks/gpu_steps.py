@@ -98,9 +98,9 @@ class Server:
         self.given = torch.from_numpy(_logits(rows, work.exponent, vocab_size)).to(device)
         vocab_size = self.given.shape[1]
         self._zeros = torch.zeros(rows, dtype=torch.int32, device=device)
-        self._slots = DeviceSlots(self.tokens, self._zeros, vocab_size, 0, self._host_memory)
+        self.slots = DeviceSlots(self.tokens, self._zeros, vocab_size, 0, self._host_memory)
         for slot in range(rows):
-            self._slots.assign(slot, chain_of(work))
+            self.slots.assign(slot, chain_of(work))
 
     def rows(self, to_go):
         """The step that comes so many tokens before the histories' end."""
@@ -110,7 +110,7 @@ class Server:
         return StepRows(np.arange(count), slots, positions, fed, self._zeros, bounds)
 
     def apply(self, logits, rows):
-        self._slots.apply(logits, rows)
+        self.slots.apply(logits, rows)
 
 
 @cache

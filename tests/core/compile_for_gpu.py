@@ -1,10 +1,10 @@
 """Compile the Triton kernels for a GPU that is not there: `python -m ... BACKEND ARCH WARP`.
 
-A stand-in driver names the target, and each launch stops after `triton.compile`. So the argument
-types and specialisations are those of real launches. It prints what was compiled, and when.
+A stand-in driver names the target, and drops each launch. So the argument types and specialisations
+are those of real launches. It prints what was compiled, and when. It fails if a launch that skips
+Triton's search hands the driver anything other than that search would.
 """
 
-import functools
 import json
 import math
 import re
@@ -29,6 +29,8 @@ from samplerkit.runtime.precision import as_float32
 from samplerkit.runtime.slots import StepRows
 
 VOCAB = 128_256
+START = launches.Kernel.start
+launched = []
 
 
 def binaries():
@@ -56,6 +58,17 @@ def resources(compiled):
     return {"warps": warps, "registers": registers, "stack": stack, "resident": resident}
 
 
+def start_both_ways(kernel, grid, arguments):
+    launched.clear()
+    START(kernel, grid, arguments)
+    run_pass[grid](*arguments, **kernel._options)
+    # The seventh is a description of the launch, which is made anew each time.
+    ours, searched = ([*each[:6], *each[7:]] for each in launched)
+    assert all(one is other or one == other for one, other in zip(ours, searched, strict=True)), (
+        kernel.body
+    )
+
+
 def serve():
     """Batches of several sizes, orders, alignments and types."""
     tokens = torch.zeros((16, 4096), dtype=torch.int32)
@@ -80,11 +93,15 @@ def main(backend, arch, warp_size):
         get_current_device=lambda: 0,
         get_current_stream=lambda _: 0,
         get_current_target=lambda: target,
+        launcher_cls=lambda *_: lambda *arguments: launched.append(arguments),
+        utils=SimpleNamespace(
+            get_device_properties=lambda _: {"max_shared_mem": 1 << 17},
+            load_binary=lambda *_: (object(), object(), 0, 0, 1024),
+            unload_module=lambda _: None,
+        ),
     )
     triton.runtime.driver.set_active(driver)
-    triton.JITFunction.__getitem__ = lambda kernel, grid: functools.partial(
-        kernel.run, grid=grid, warmup=True
-    )
+    launches.Kernel.start = start_both_ways
     options, device = launches._options, torch.device("cuda" if backend == "cuda" else "cpu")
     launches._options = lambda _, *rest: options(device, *rest)
     fault, at_start = self_test.find_fault(torch.device("cpu"), VOCAB), binaries()

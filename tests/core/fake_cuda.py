@@ -1,7 +1,7 @@
 """CUDA tensors with no GPU. They raise on `.item()`, data-dependent shapes and mixed devices."""
 
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
 import numpy as np
@@ -19,6 +19,9 @@ from samplerkit.runtime.slots import StepRows
 
 VOCAB = 1000
 NOT_A_LAUNCH = ("empty", "new_empty", "lift_fresh", "detach", "device")
+# One for all, since a chain keeps tensors from call to call.
+_MODE = FakeTensorMode(allow_non_fake_inputs=True)
+_recorders = []
 
 
 class Recorder(TorchDispatchMode):
@@ -29,6 +32,14 @@ class Recorder(TorchDispatchMode):
         self.launches, self.allocated, self.copies_to_host = [], 0, 0
         self.held = self.peak = 0
         self._storages = weakref.WeakSet()
+
+    def __enter__(self):
+        _recorders.append(self)
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        _recorders.remove(self)
+        return super().__exit__(*error)
 
     def _hold(self, storage):
         if storage not in self._storages:
@@ -53,17 +64,24 @@ class Recorder(TorchDispatchMode):
             self.allocated += 0 if same_memory else sum(t.nbytes for t in outputs)
             for tensor in [] if same_memory else outputs:
                 self._hold(tensor.untyped_storage())
-            if name == "run_pass":
-                name = next(it for it in args if isinstance(it, str)).partition(":")[2]
             self.launches += [] if name in NOT_A_LAUNCH else [name]
         return result
+
+
+def _note_launch(kernel, grid, arguments):
+    tensors = [it for it in arguments if isinstance(it, torch.Tensor)]
+    assert {it.device.type for it in tensors} == {"cuda"}
+    for recorder in _recorders:
+        recorder.launches.append(kernel.body.fn.__name__)
 
 
 @contextmanager
 def fake_cuda():
     # The tables are built on the host for real, and only then copied.
     with (
-        FakeTensorMode(allow_non_fake_inputs=True),
+        _MODE,
+        patch.object(launches.Kernel, "start", _note_launch),
+        patch.object(torch.cuda, "device_of", nullcontext),
         # Fake tensors can be neither pinned nor compared.
         patch.object(transfer, "_staged", lambda array, _: torch.from_numpy(array)),
         patch.object(self_test, "kernels_work", lambda device, _: launches.has_triton(device)),

@@ -109,7 +109,7 @@ def does_not_compile(*_):
     [(does_not_compile, "ValueError: out of resources"), (lambda *_: None, "disagree")],
 )
 def test_a_fault_is_logged_with_its_cause_and_device(device, caplog, launch, cause):
-    with patch.object(launches, "launch", launch):
+    with patch.object(launches.Kernel, "start", launch):
         assert not self_test.kernels_work(device, VOCAB)
     (record,) = caplog.records
     assert record.levelno == logging.ERROR
@@ -121,7 +121,7 @@ def test_doctor_runs_it(device):
     with (
         patch.multiple(self_test, current_gpu=lambda: device, COMMON_VOCAB_SIZE=VOCAB),
         patch.object(sys.modules["samplerkit.cli.doctor"], "version", lambda _: "1"),
-        patch.object(launches, "launch", does_not_compile),
+        patch.object(launches.Kernel, "start", does_not_compile),
     ):
         shown = CliRunner().invoke(make_app(), ["doctor"]).output
         report = json.loads(CliRunner().invoke(make_app(), ["doctor", "--json"]).output)

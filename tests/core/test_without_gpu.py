@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from samplerkit import Chain
+from samplerkit.engine import Vocabulary
 from tests.core.fake_cuda import VOCAB, Recorder, fake_cuda, record_apply, record_slots
 from tests.core.strategies import STATEFUL, STATELESS, choose
 from tests.support.definitions import DEFAULT_ORDER
@@ -84,7 +85,29 @@ def test_the_popular_chain_takes_few_launches_and_no_memory_for_its_history(rows
     for history in ("table", "rows", "host"):
         assert 2 <= len(record_apply(chains, history=history).launches) <= 8
     for record in (record_slots, record_apply, partial(record_apply, history="rows")):
+        record(chains, VOCAB)
         assert record(chains, VOCAB).allocated == record(chains, 100_000).allocated
+
+
+def test_a_small_batch_that_stays_as_it_is_allocates_nothing():
+    assert record_slots([Chain(POPULAR) for _ in range(8)]).allocated == 0
+
+
+def test_apply_sends_its_table_only_once():
+    chains = [Chain(POPULAR) for _ in range(3)]
+    first, second = (record_apply(chains).launches for _ in range(2))
+    assert (first.count("copy_"), second) == (2, ["copy_", *DRY_PASSES, *FUSED_PASSES])
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_the_parts_of_a_reply_take_one_launch_for_the_batch(rows):
+    def launched(settings):
+        marked = Vocabulary(["<eos>", "<think>", "</think>"], [0], lambda _: [])
+        return record_slots([Chain(settings, marked, end_ids=[0]) for _ in range(rows)]).launches
+
+    assert launched({"ensure_answer": True}) == ["prepare"]
+    by_part = POPULAR | {"in_thought": {"temperature": 2, "dry_multiplier": 0}}
+    assert launched(by_part) == ["prepare", *DRY_PASSES, *FUSED_PASSES]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +129,8 @@ def test_the_popular_chain_takes_few_launches_and_no_memory_for_its_history(rows
 )
 def test_the_settings_alone_say_which_passes_a_cut_and_all_after_it_take(settings, between, last):
     launched = record_slots([Chain(settings) for _ in range(3)]).launches
-    assert launched == ["scan", "solve", *between, last]
+    first = ["prepare"] if last == "reshape" else []
+    assert launched == [*first, "scan", "solve", *between, last]
 
 
 def test_a_table_that_only_the_host_reads_is_not_sent():
@@ -202,6 +226,7 @@ def test_the_kernels_compile_at_start_and_never_again(target, older):
     assert {names[name] for name in DRY_PASSES} == {2}
     assert {names[name] for name in [*FUSED_PASSES, *MARKING, *MERGING, "reshape"]} == {1}
     if target.startswith("cuda"):
-        # The solver has one program for a row, and all others have many.
-        assert {it["name"] for it in binaries["at start"] if it["resident"] < 0.5} <= {"solve"}
+        # These have one program for a row, and all others have many.
+        crowded = {it["name"] for it in binaries["at start"] if it["resident"] < 0.5}
+        assert crowded <= {"solve", "prepare"}
     assert binaries["later"] == binaries["at start"]

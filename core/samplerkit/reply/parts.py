@@ -19,10 +19,9 @@ the prompt's end, the state becomes its AFTER_PROMPT.
 
 import threading
 from bisect import bisect_right
-from collections.abc import Callable
 from copy import copy
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from cachetools import LRUCache, cached
 
@@ -110,25 +109,14 @@ class _Skimmer:
 _skimmer_of = cached(LRUCache[int, _Skimmer](16), id, threading.Lock())(_Skimmer)
 
 
-class Loops(NamedTuple):
-    """`last_turn` and `read_part`, and what they take for the table."""
-
-    view: Callable[[Any], Any] = _skimmer_of
-    last_turn: Callable[[Any, Any], int] = _Skimmer.last_turn
-    read_part: Callable[[Any, int, Any, int, int], tuple[int, int]] = _Skimmer.read_part
-
-
-_IN_PYTHON = Loops()
-
-
 class PartReader:
     """Follows one reply, which may only grow. Positions count generated tokens."""
 
-    def __init__(self, table: Ids, prompt: Any, loops: Loops = _IN_PYTHON) -> None:
-        self._words, self._table, self._read_part = table.data, loops.view(table), loops.read_part
-        self.state, at = 0, loops.last_turn(self._table, prompt)
+    def __init__(self, table: Ids, prompt: Any) -> None:
+        self._skimmer = _skimmer_of(table)
+        self.state, at = 0, self._skimmer.last_turn(prompt)
         while at < len(prompt):
-            at, self.state = self._read_part(self._table, self.state, prompt, at, len(prompt))
+            at, self.state = self._skimmer.read_part(self.state, prompt, at, len(prompt))
         self.state = self._word(AFTER_PROMPT)
         self.position = 0
         # Where each stretch of one part starts, that part, and the tokens of thought before it.
@@ -137,8 +125,8 @@ class PartReader:
     def read(self, tokens: Any, end: int) -> Part:
         """The part after `end` tokens of the reply."""
         while self.position < end:
-            self.position, self.state = self._read_part(
-                self._table, self.state, tokens, self.position, end
+            self.position, self.state = self._skimmer.read_part(
+                self.state, tokens, self.position, end
             )
             if (part := self._word(PART)) != self._parts[-1]:
                 self._thought_before.append(self.thought_tokens)
@@ -184,7 +172,11 @@ class PartReader:
         return bisect_right(self._starts, position) - 1
 
     def _word(self, word: int) -> int:
-        return self._words[self._words[STATES] + self.state * STATE_WIDTH + word]
+        return word_of(self._skimmer.words, self.state, word)
+
+
+def word_of(table: Any, state: int, word: int) -> int:
+    return int(table[table[STATES] + state * STATE_WIDTH + word])
 
 
 def has_spelt_markers(table: Ids) -> bool:

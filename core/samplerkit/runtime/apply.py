@@ -46,7 +46,7 @@ def apply(
 
     if any(chain is not None and chain.acts_before_steps for chain in chains):
         chains = [
-            prepare(logits.detach().select(0, row), histories[row], chain)
+            chain.in_part(prepare(logits.detach().select(0, row), histories[row], chain))
             if chain is not None and chain.acts_before_steps
             else chain
             for row, chain in enumerate(chains)

@@ -12,29 +12,27 @@ from torch import Tensor
 from samplerkit.arrays import History, Ids
 from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.backends.plain.transfer import copy_into, upload
-from samplerkit.reply.parts import PartReader
+from samplerkit.reply.parts import Part
 from samplerkit.runtime.chain import Chain
 
 
-def prepare(row: Tensor, history: History | None, chain: Chain) -> Chain:
-    """Edits the row, and returns the chain for the part that the reply is in."""
+def prepare(row: Tensor, history: History | None, chain: Chain) -> Part:
+    """Edits the row, and returns the part whose settings it is to run with."""
     with torch.inference_mode():
         if tokens := chain.forced(history):
             keep_only(row, tokens)
         if history is None or chain.error is not None:
-            return chain
+            return Part.ANSWER
         if chain.retry is not None and chain.retry[0] == len(history):
             _ban(row, chain.retry[1:])
-        if chain.recipe.parts is None or len(history) < chain.prompt_length:
-            return chain
-        from samplerkit.reply.parts_cpu import COMPILED
-
+        recipe = chain.recipe
+        if recipe.parts is None or len(history) < chain.prompt_length:
+            return Part.ANSWER
         ids = chain.reader.read(history)
-        reader = PartReader(chain.recipe.parts, ids[: chain.prompt_length], COMPILED)
-        part = reader.read(ids[chain.prompt_length :], len(ids) - chain.prompt_length)
-        if chain.recipe.answer_ends is not None and 0 <= reader.end_token < len(row):
-            _give_to(row, chain.recipe.answer_ends, reader.end_token)
-        return chain.in_part(part)
+        part, end_token = chain.progress.parts.after(recipe.parts, ids, chain.prompt_length)
+        if recipe.answer_ends is not None and 0 <= end_token < len(row):
+            _give_to(row, recipe.answer_ends, end_token)
+        return part if len(recipe.samplers) > 1 else Part.ANSWER
 
 
 def keep_only(row: Tensor, tokens: Sequence[int]) -> None:

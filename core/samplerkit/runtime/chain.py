@@ -96,8 +96,9 @@ class Chain:
         self.sampler, self.settings, self.steps = sampler, sampler.settings, sampler.steps
         self.tables, self.thresholds = sampler.tables, sampler.thresholds
         self.stateful, self.reads_history = sampler.stateful, sampler.reads_history
-        # Its record for a device, with the Triton kernels and without.
-        self.records: dict[bool, Ids] = {}
+        # On a device, `apply` keeps a batch's table here, for as long as its chains' stamps stay.
+        self.stamp = object()
+        self.last_table: Any = None
 
     def _new_watch(self, logs: bool = True) -> ForcingWatch | None:
         if self.recipe.watch is None:
@@ -136,7 +137,7 @@ class Chain:
         return self._in_parts[part]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"steps": ()}
+        return vars(self) | {"steps": (), "last_table": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -1,6 +1,5 @@
 """Slots whose tokens the host can read without waiting."""
 
-import numpy as np
 from torch import Tensor
 
 from samplerkit.arrays import Ids
@@ -17,21 +16,9 @@ class HostSlots(Slots[StepState]):
         warm_up()
 
     def _apply(self, logits: Tensor, rows: StepRows) -> None:
-        tokens, lengths = self._tokens.numpy(), self._lengths.numpy()
-        input_ids = rows.input_ids.numpy()
         chains: list[Chain | None] = [None] * len(logits)
         histories: list[Ids | None] = [None] * len(logits)
-        columns = (rows.slots.tolist(), rows.positions.tolist(), rows.draft_numbers.tolist())
-        for row, (slot, position, drafts) in enumerate(zip(*columns, strict=True)):
-            chain, committed = self.chains[slot], position + 1 - drafts
-            # A chunk of prefill that is not the last one samples nothing.
-            if chain is None or committed < lengths[slot]:
-                continue
-            history = tokens[slot, :committed]
-            if drafts or chain.embedded is not None:
-                history = np.concatenate([history, input_ids[row + 1 - drafts : row + 1]])
-            if chain.embedded is not None:
-                history[: len(chain.embedded)][chain.embedded] = -1
+        for row, chain, history in self._sampled(rows):
             chains[row], histories[row] = chain, history
         apply(logits, histories, chains, inplace=True)
 

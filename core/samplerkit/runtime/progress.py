@@ -3,6 +3,7 @@
 from samplerkit.errors import StepError
 from samplerkit.runtime.forcing import ForcingWatch
 from samplerkit.runtime.history import HistoryReader
+from samplerkit.runtime.part_follower import PartFollower
 from samplerkit.runtime.state import StepState
 
 
@@ -10,6 +11,7 @@ class Progress:
     def __init__(self, watch: ForcingWatch | None) -> None:
         self.reader = HistoryReader()
         self.state = StepState()
+        self.parts = PartFollower()
         self.watch = watch
         # Set if another package's step has raised. The chain then only ends its request.
         self.error: StepError | None = None

@@ -99,6 +99,10 @@ class Recipe:
         """Those that run in any part."""
         return [*dict.fromkeys(step for sampler in self.samplers for step in sampler.steps)]
 
+    @cached_property
+    def has_history_step(self) -> bool:
+        return any(step.reads_history for step in self.steps)
+
     @property
     def is_idle(self) -> bool:
         return not self.steps and self.parts is None and self.watch is None

@@ -13,7 +13,9 @@ from samplerkit.arrays import Floats
 from samplerkit.backends.plain.transfer import upload
 from samplerkit.runtime.batched import launches
 from samplerkit.runtime.batched.chains import make_batch, run_batch
+from samplerkit.runtime.batched.slots import BatchedSlots
 from samplerkit.runtime.chain import Chain
+from samplerkit.runtime.slots import StepRows
 from samplerkit.steps.registry import registry
 from samplerkit.text.vocabulary import Vocabulary
 
@@ -35,6 +37,11 @@ _CHAINS: list[dict[str, Any]] = [
     {"min_p": 0.01, "top_n_sigma": 1, "order": ["min_p"], "adaptive_target": 0.3},
     {"temperature": 1000, "min_p": 0.5},
 ]
+_IN_SLOTS: list[dict[str, Any]] = [
+    {"in_thought": {"temperature": 2}, "ensure_answer": True},
+    {"mirostat_mode": 2, "mirostat_tau": 1.3, "mirostat_eta": 1},
+]
+_THOUGHT_START, _THOUGHT_END = 6, 7
 
 
 def examples() -> list[dict[str, Any]]:
@@ -89,10 +96,44 @@ def find_fault(device: torch.device, vocab_size: int) -> str | None:
             actual, expected = (upload(given.copy(), device) for _ in range(2))
             make_batch(expected, history, in_torch, fuse=False).run_plain()
             run_batch(actual, upload(history, device), on_kernels, fuse=True)
-            agree &= actual.isclose(expected, rtol=1e-3, atol=1e-3).all(1).cpu().numpy()
+            agree &= _rows_agree(actual, expected)
         except Exception as error:
             return f"failed with {_innermost(error)}"
-    return None if agree.all() else f"disagree with plain torch on {requests[agree.argmin()]}"
+    if not agree.all():
+        return f"disagree with plain torch on {requests[agree.argmin()]}"
+    try:
+        return _fault_in_slots(device, vocab_size)
+    except Exception as error:
+        return f"failed with {_innermost(error)}"
+
+
+def _fault_in_slots(device: torch.device, vocab_size: int) -> str | None:
+    """The pass before the steps: a thought that ends, a retry's ban, and written tokens."""
+    history = [*_HISTORY[:3], _THOUGHT_START, *_HISTORY[:6], _THOUGHT_END, *_HISTORY[:3]]
+    given = np.array([_logits(vocab_size)] * len(_IN_SLOTS))
+    tokens = upload(np.array([history] * len(given), np.int32), device)
+    zeros, slots = tokens.new_zeros(len(given)), upload(np.arange(len(given)), device)
+    both = [
+        BatchedSlots(tokens, zeros, vocab_size, 0, tokens.new_zeros, fuse) for fuse in (True, False)
+    ]
+    for each in both:
+        for slot, settings in enumerate(_IN_SLOTS):
+            chain = Chain(settings | {"seed": 2}, _marked_alphabet(), _PROMPT_LENGTH, end_ids=[1])
+            chain.retry = np.array([7, 0, 2], np.int32)
+            each.assign(slot, chain)
+    for length in (6, 7, len(history)):
+        fed = tokens.select(1, length - 1).contiguous()
+        rows = StepRows(np.arange(len(given)), slots, zeros + length - 1, fed, zeros)
+        actual, expected = (upload(given.copy(), device) for _ in both)
+        for each, logits in zip(both, (actual, expected), strict=True):
+            each.apply(logits, rows)
+        if not (agree := _rows_agree(actual, expected)).all():
+            return f"disagree with plain torch on {_IN_SLOTS[agree.argmin()]}"
+    return None
+
+
+def _rows_agree(actual: torch.Tensor, expected: torch.Tensor) -> Any:
+    return actual.isclose(expected, rtol=1e-3, atol=1e-3).all(1).cpu().numpy()
 
 
 def _batch(vocab_size: int) -> tuple[list[dict[str, Any]], Floats]:
@@ -134,3 +175,8 @@ def _logits(vocab_size: int, levels: int = _LEVELS) -> Floats:
 @cache
 def _alphabet() -> Vocabulary:
     return Vocabulary(_LETTERS, (), lambda text: [_LETTERS.find(c) for c in text if c in _LETTERS])
+
+
+@cache
+def _marked_alphabet() -> Vocabulary:
+    return Vocabulary([*_LETTERS[:_THOUGHT_START], "<think>", "</think>"], (), lambda _: [])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
+from collections.abc import Container, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -60,12 +61,36 @@ class Slots(ABC, Generic[State]):
     def _release(self, slot: int) -> None:
         if (chain := self.chains[slot]) is None:
             return
-        if chain.stateful:
+        if self._stateful_slots.get(chain.id) == slot:
             del self._stateful_slots[chain.id]
             self._saved[chain.id] = self._save_state(slot, chain)
             if len(self._saved) > self._most_saved:
                 self._saved.popitem(last=False)
         self.chains[slot], self.in_use[slot] = None, False
+
+    def _sampled(
+        self, rows: StepRows, only: Container[int] | None = None
+    ) -> Iterator[tuple[int, Chain, Ids]]:
+        """The rows that sample with a chain, and their histories. This waits for a device."""
+        lengths, input_ids = self._lengths.numpy(force=True), rows.input_ids.numpy(force=True)
+        tokens = self._tokens.numpy() if self._tokens.is_cpu else None
+        columns = (rows.slots.tolist(), rows.positions.tolist(), rows.draft_numbers.tolist())
+        for row, (slot, position, drafts) in enumerate(zip(*columns, strict=True)):
+            chain, committed = self.chains[slot], position + 1 - drafts
+            # A chunk of prefill that is not the last one samples nothing.
+            if chain is None or committed < lengths[slot]:
+                continue
+            if only is not None and slot not in only:
+                continue
+            if tokens is None:
+                history = self._tokens[slot, :committed].numpy(force=True)
+            else:
+                history = tokens[slot, :committed]
+            if drafts or chain.embedded is not None:
+                history = np.concatenate([history, input_ids[row + 1 - drafts : row + 1]])
+            if chain.embedded is not None:
+                history[: len(chain.embedded)][chain.embedded] = -1
+            yield row, chain, history
 
     @abstractmethod
     def _apply(self, logits: Tensor, rows: StepRows) -> None: ...

@@ -3,8 +3,7 @@
 from typing import Any
 
 from samplerkit.arrays import Ids
-
-DEEPEST_REWIND = 1024
+from samplerkit.backends.layout import RING
 
 
 class StepState:
@@ -31,7 +30,7 @@ class StepState:
                         del table[later]
                 break
         self._tokens[position] = int(history[-1])
-        if len(self._tokens) > DEEPEST_REWIND:
+        if len(self._tokens) > RING:
             del self._tokens[next(iter(self._tokens))]
 
     def recall(self, position: int) -> tuple[Any, Any]:
@@ -49,7 +48,7 @@ class StepState:
     def remember(self, position: int, state: Any, distribution: Any) -> None:
         self._states.pop(position, None)
         self._states[position] = state
-        if len(self._states) > DEEPEST_REWIND:
+        if len(self._states) > RING:
             del self._states[next(iter(self._states))]
         self._distributions[position] = distribution
         # Keep the furthest too: a preempted request's prefill calls at earlier positions first.

@@ -19,7 +19,7 @@ from samplerkit.runtime.chain import Chain
 from samplerkit.settings import Settings
 from samplerkit.steps import Step
 from samplerkit.steps.registry import registered
-from samplerkit.testing import waiting
+from samplerkit.testing import following, waiting
 from samplerkit.testing.variants import variants
 from samplerkit.text.vocabulary import Vocabulary
 
@@ -38,6 +38,7 @@ def check_step(step: Step, settings: Mapping[str, Any] | None = None) -> None:
             ("Logits", trial.logits_stay_valid),
             ("Ids", trial.foreign_ids_are_alike),
             ("History", trial.nothing_is_stale),
+            ("History", trial.host_and_device_follow_alike),
             ("Rows", trial.rows_are_independent),
             ("Rows", trial.rows_have_their_own_settings),
             ("Never silently inert", trial.it_acts),
@@ -124,6 +125,9 @@ class _Trial:
         self.run(self.logits.flip(1), [[*ids, 7] for ids in self.histories], chains)
         if not _same(self.run(self.logits, self.histories, chains), first):
             yield "a call after a rewind gives another result"
+
+    def host_and_device_follow_alike(self) -> Iterator[str]:
+        return following.faults(lambda: self.chains()[0], self.histories[0][:2], _VOCAB_SIZE)
 
     def rows_are_independent(self) -> Iterator[str]:
         together = self.run(self.logits, self.histories)

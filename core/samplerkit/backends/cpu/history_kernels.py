@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from samplerkit.arrays import Ids
-from samplerkit.backends.cpu.jit import IDS32, IDS64, INT, kernel
+from samplerkit.backends.cpu.jit import IDS32, IDS64, INDICES, INT, in_token_set, kernel
 
 _BLOCK = 256
 
@@ -147,3 +147,11 @@ def count_tokens(history: Ids, counted_from: int, vocab_size: int) -> tuple[Ids,
     for i in range(found):
         result[1, i] = seen[result[0, i]] - 1
     return result[0, :found], result[1, :found]
+
+
+@kernel((INDICES, IDS32))
+def outside_token_set(tokens: Ids, words: Ids) -> Any:
+    flags = np.empty(len(tokens), np.bool_)
+    for at, token in enumerate(tokens):
+        flags[at] = not in_token_set(words, 0, token)
+    return flags

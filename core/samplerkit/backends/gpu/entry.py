@@ -6,12 +6,13 @@ import triton.language as tl
 from samplerkit.backends import layout
 from samplerkit.backends.gpu.records import SEQUENCE, STAGE, Decorator, Row
 
-_PLACE_WIDTH = tl.constexpr(layout.PLACE_WIDTH)
+_PLACE_WIDTH, _BEFORE_STEPS = map(tl.constexpr, (layout.PLACE_WIDTH, layout.BEFORE_STEPS))
 
 # Triton would compile again whenever one of these is 1 or changes its alignment.
 _VARYING = """
-    scratch cache memory tokens slots positions input_ids draft_numbers lengths places records
-    resident_tables spilled_tables record_width resident_size scratch_size first_row stage argument
+    scratch cache memory parts places tokens slots positions input_ids draft_numbers lengths records
+    resident_tables spilled_tables records_per_slot record_width resident_size scratch_size
+    first_row stage argument
 """
 _kernel: Decorator = triton.jit(do_not_specialize=_VARYING.split())
 
@@ -22,17 +23,19 @@ def run_pass(
     scratch: tl.tensor,
     cache: tl.tensor,
     memory: tl.tensor,
+    parts: tl.tensor,
+    places: tl.tensor,
     tokens: tl.tensor,
     slots: tl.tensor,
     positions: tl.tensor,
     input_ids: tl.tensor,
     draft_numbers: tl.tensor,
     lengths: tl.tensor,
-    places: tl.tensor,
     records: tl.tensor,
     resident_tables: tl.tensor,
     spilled_tables: tl.tensor,
     vocab_size: tl.tensor,
+    records_per_slot: tl.tensor,
     record_width: tl.tensor,
     resident_size: tl.tensor,
     scratch_size: tl.tensor,
@@ -47,13 +50,14 @@ def run_pass(
     length = tl.load(positions + number).to(tl.int32) + 1
     # A chunk of prefill that is not the last one samples nothing.
     samples = length - drafts >= tl.load(lengths + slot)
-    record = records + slot * record_width
+    part = tl.load(parts + number, mask=stage != _BEFORE_STEPS, other=0)
+    record = records + (slot * records_per_slot + part) * record_width
     turn = 0
     start = tl.load(record + SEQUENCE)
     while (start >= 0) & (tl.load(record + tl.maximum(start, 0) + STAGE) != stage):
         turn += 1
         start = tl.load(record + SEQUENCE + turn)
-    if (start >= 0) & samples:
+    if ((start >= 0) | (stage == _BEFORE_STEPS)) & samples:
         row = Row(
             logits + number * vocab_size,
             vocab_size,
@@ -64,6 +68,7 @@ def run_pass(
             length,
             drafts,
             input_ids + number,
+            parts + number,
             places + slot * _PLACE_WIDTH,
             tokens,
             cache,

@@ -47,9 +47,16 @@ def history_of(row: Row, reach: tl.tensor, skips_prompt: tl.tensor) -> History:
     """The last `reach` tokens or, at 0, all. `ignore_prompt` skips the prompt too."""
     skips = (tl.load(row.record + IGNORE_PROMPT) | skips_prompt) != 0
     first = tl.where(skips, tl.minimum(tl.load(row.record + PROMPT_LENGTH), row.length), 0)
+    first = tl.where(reach > 0, tl.maximum(first, row.length - reach), first)
+    history: History = history_from(row, first)
+    return history
+
+
+@jit
+def history_from(row: Row, first: tl.tensor) -> History:
     embedded = table_at(row, row.record + _EMBEDDED)
     return History(
-        tl.where(reach > 0, tl.maximum(first, row.length - reach), first),
+        first,
         row.length,
         row.length - row.drafts,
         row.tokens + tl.load(row.place + _START),

@@ -3,13 +3,41 @@
 import triton.language as tl
 
 from samplerkit.backends import layout
+from samplerkit.backends.gpu.history import History, read
 from samplerkit.backends.gpu.records import INFINITY, Row, jit, load_float
 
 _MEMORY, _STATES, _POSITIONS, _DRAWN_AT, _PENDING, _LOG_P = (
     tl.constexpr(getattr(layout, name))
     for name in ("MEMORY", "STATES", "POSITIONS", "DRAWN_AT", "PENDING", "LOG_P")
 )
-_IN_RING = tl.constexpr(layout.RING - 1)
+_DRAWN, _NEWEST, _BLANK = map(tl.constexpr, (layout.DRAWN, layout.NEWEST, layout.BLANK))
+_RING, _IN_RING = tl.constexpr(layout.RING), tl.constexpr(layout.RING - 1)
+
+
+@jit
+def follow(row: Row, history: History) -> None:
+    """After a rewind or written tokens, go back to the latest state that the history still has."""
+    memory, previous = row.memory + tl.load(row.place + _MEMORY), row.length - 1
+    newest, before = read(history, previous, True), read(history, previous - 1, True)
+    follows = tl.load(memory + _DRAWN_AT) == previous
+    follows &= tl.load(memory + _NEWEST + (previous & _IN_RING)) == before
+    is_drawn = tl.load(memory + _DRAWN) == newest
+    if ~follows:
+        entries = tl.arange(0, _RING)
+        positions = tl.load(memory + _POSITIONS + entries)
+        differs = read(history, positions - 1, True) != tl.load(memory + _NEWEST + entries)
+        end = tl.min(tl.where(differs & (positions > 0), positions, row.length + 1), 0)
+        positions = tl.where(positions < tl.minimum(end, row.length + 1), positions, _BLANK)
+        latest = tl.max(positions, 0)
+        state = tl.load(memory + _STATES + (latest & _IN_RING))
+        is_now = (entries == row.length & _IN_RING) & (latest >= 0)
+        tl.debug_barrier()
+        tl.store(memory + _POSITIONS + entries, tl.where(is_now, row.length, positions))
+        tl.store(memory + _STATES + (row.length & _IN_RING), state)
+        tl.store(memory + _DRAWN_AT, _BLANK)
+    tl.debug_barrier()
+    tl.store(memory + _PENDING, _BLANK, mask=~is_drawn)
+    tl.store(memory + _NEWEST + (row.length & _IN_RING), newest)
 
 
 @jit

@@ -41,6 +41,8 @@ class Row(NamedTuple):
     length: tl.tensor
     drafts: tl.tensor
     fed: tl.tensor
+    # Which of its request's records it uses. The pass before the steps writes that.
+    part: tl.tensor
     # `place` has the row's offsets into these three.
     place: tl.tensor
     tokens: tl.tensor

@@ -38,7 +38,7 @@ class Rows:
 
     logits: Tensor
     records: StepRecords
-    slots: Tensor
+    record_numbers: Tensor
     # The length of each row's history.
     positions: Tensor
     memory: Memory
@@ -177,7 +177,7 @@ class Rows:
 
     @cached_property
     def _records(self) -> Tensor:
-        return self.records.records.index_select(0, self.slots)
+        return self.records.records.index_select(0, self.record_numbers)
 
     @cached_property
     def _weights(self) -> Tensor:

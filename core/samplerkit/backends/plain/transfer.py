@@ -1,7 +1,9 @@
 """Copies that never make the host wait for the GPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -24,6 +26,17 @@ def write(target: Tensor, start: int, array: NDArray[Any]) -> int:
     """Copy `array` into `target` from `start` on. Returns where it ends."""
     copy_into(target.narrow(0, start, len(array)), _staged(array, target.device))
     return start + len(array)
+
+
+def write_rows(target: Tensor, source: NDArray[Any], rows: Sequence[int]) -> None:
+    """Copy these rows of `source`, and no others."""
+    if len(rows) == 1:
+        write(target, rows[0], source[rows[0] : rows[0] + 1])
+    elif rows:
+        numbers = np.array(rows, np.int64)
+        target.index_copy_(
+            0, upload(numbers, target.device), upload(source[numbers], target.device)
+        )
 
 
 def _staged(array: NDArray[Any], device: torch.device) -> Tensor:

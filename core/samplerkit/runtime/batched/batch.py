@@ -10,12 +10,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from samplerkit.arrays import Ids
-from samplerkit.backends.layout import STAGE, START
+from samplerkit.backends.layout import START
 from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.backends.plain.rows import Memory, Rows
 from samplerkit.runtime.batched import launches
-from samplerkit.runtime.batched.table import Table
+from samplerkit.runtime.batched.table import Stage, Table
+from samplerkit.runtime.chain import Chain
 from samplerkit.steps import Step
 
 # A step in plain torch allocates at most so much for each logit, or each token of history.
@@ -34,32 +34,32 @@ class Batch(ABC):
     @abstractmethod
     def memory(self, step: Step, stage: int) -> Memory: ...
 
-    def run(self, slots: Ids, rows_per_slot: int = 1) -> None:
-        """`slots` are the batch's slots, on the host. Only the device knows which row is whose."""
-        for stage, count in self.table.stages(slots):
-            step = self.table.format.step_in(stage)
-            if step is None:
+    @abstractmethod
+    def chain_of(self, record: int) -> Chain | None: ...
+
+    def run(self, stages: list[Stage], rows_per_slot: int = 1) -> None:
+        """The host knows the batch's stages. Only the device knows which row is whose."""
+        for stage in stages:
+            if stage.is_fused:
                 self.run_fused(stage, self.inputs)
-            elif not (step.reads_history and self.run_history_kernels(step, stage)):
-                self.run_in_torch(step, stage, min(count * rows_per_slot, len(self.logits)))
+            elif not (stage.steps[0].reads_history and self.run_history_kernels(stage)):
+                most_rows = min(stage.most_slots * rows_per_slot, len(self.logits))
+                self.run_in_torch(stage.steps[0], stage.number, most_rows)
 
-    def run_fused(self, stage: int, inputs: launches.Inputs) -> None:
-        from samplerkit.runtime.batched.fused_kernels import kernels_for
-
+    def run_fused(self, stage: Stage, inputs: launches.Inputs) -> None:
+        assert stage.launch is not None
         # They read no history, and so need not be compiled for each type of one.
-        inputs = inputs._replace(tokens=inputs.cache)
-        launches.launch(kernels_for(self.table.branches_in(stage)), self.logits, inputs, stage, 0)
+        stage.launch(self.logits, inputs._replace(tokens=inputs.cache), 0)
 
-    def run_history_kernels(self, step: Step, stage: int) -> bool:
+    def run_history_kernels(self, stage: Stage) -> bool:
         """False if the step has none that can run."""
-        if not self.table.format.fuse or (kernels := launches.kernels_of(step)) is None:
-            return False
-        launches.launch(kernels, self.logits, self.inputs, stage, self.longest)
-        return True
+        if stage.launch is not None:
+            stage.launch(self.logits, self.inputs, self.longest)
+        return stage.launch is not None
 
     def run_in_torch(self, step: Step, stage: int, most_rows: int) -> None:
         # The rows of this stage first. Their number is bounded on the host, so nothing waits.
-        idle = self._slots_running(step, stage) == self.table.idle_slot
+        idle = self._records_running(step, stage) == self.table.idle_record
         order = torch.argsort(idle.int(), stable=True)
         width = self.logits.shape[1] + (self.longest if step.reads_history else 0)
         size = max(launches.SCRATCH_BYTES // (BYTES_PER_LOGIT * width), 1)
@@ -77,7 +77,7 @@ class Batch(ABC):
         return Rows(
             logits.where(logits > MASKED_FROM, -math.inf),
             self.table.records_for(step),
-            self._slots_running(step, stage).index_select(0, picked),
+            self._records_running(step, stage).index_select(0, picked),
             self.inputs.positions.index_select(0, picked).unsqueeze(1) + 1,
             self.memory(step, stage),
             span,
@@ -97,27 +97,30 @@ class Batch(ABC):
         drafted = inputs.input_ids.take((picked.unsqueeze(1) + 1 - back).clamp(min=0))
         return committed.masked_fill(rows.is_embedded(at), -1).where(back > drafts, drafted)
 
-    def fail(self, slot: int, step: Step, error: Exception) -> None:
-        if (chain := self.table.chains[slot]) is not None and chain.error is None:
+    def fail(self, record: int, step: Step, error: Exception) -> None:
+        if (chain := self.chain_of(record)) is not None and chain.error is None:
             chain.fail(f"the step {step.name}", error)
 
     @cached_property
-    def sampling_slots(self) -> Tensor:
-        """Each row's slot; or the idle one, for a chunk of prefill that is not the last."""
-        inputs = self.inputs
+    def record_numbers(self) -> Tensor:
+        """Each row's record; or the idle one, for a chunk of prefill that is not the last."""
+        inputs, table = self.inputs, self.table
+        numbers = inputs.slots * table.records_per_slot + inputs.parts.narrow(
+            0, 0, len(self.logits)
+        )
         is_early = inputs.positions + 1 - inputs.draft_numbers < inputs.lengths.take(inputs.slots)
-        return inputs.slots.masked_fill(is_early, self.table.idle_slot)
+        return numbers.masked_fill(is_early, table.idle_record)
 
-    def _slots_running(self, step: Step, stage: int) -> Tensor:
-        """Each row's slot, or the idle one if the row does not run the step in this stage."""
-        slots, table = self.sampling_slots, self.table
-        stages = table.records.select(1, table.format.block_starts[step] + STAGE)
-        return slots.masked_fill(stages.index_select(0, slots) != stage, table.idle_slot)
+    def _records_running(self, step: Step, stage: int) -> Tensor:
+        """Each row's record, or the idle one if the row does not run the step in this stage."""
+        numbers, table = self.record_numbers, self.table
+        stages = table.records.select(1, table.stage_column(step))
+        return numbers.masked_fill(stages.index_select(0, numbers) != stage, table.idle_record)
 
     def _run_chunk(self, step: Step, stage: int, order: Tensor, span: range) -> None:
         picked = order.narrow(0, span.start, len(span))
         rows = self.rows(step, stage, picked, span)
-        runs = (rows.slots != self.table.idle_slot).unsqueeze(1)
+        runs = (rows.record_numbers != self.table.idle_record).unsqueeze(1)
         runs &= rows.best > -math.inf if step.reads_history else rows.best.isfinite()
         result, before = step.apply(rows), self.logits.index_select(0, picked)
         if not step.is_builtin:
@@ -128,10 +131,10 @@ class Batch(ABC):
 
     def _run_one_by_one(self, step: Step, stage: int, order: Tensor, span: range) -> None:
         """Finds the requests for which the step raises. Only this path waits for the device."""
-        slots = self._slots_running(step, stage).index_select(0, order).tolist()
+        records = self._records_running(step, stage).index_select(0, order).tolist()
         for number in span:
-            if slots[number] != self.table.idle_slot:
+            if records[number] != self.table.idle_record:
                 try:
                     self._run_chunk(step, stage, order, range(number, number + 1))
                 except Exception as error:
-                    self.fail(slots[number], step, error)
+                    self.fail(records[number], step, error)

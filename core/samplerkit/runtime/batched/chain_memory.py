@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from samplerkit.backends.layout import BLANK, LOG_P, PENDING, POSITIONS, RING, S
 from samplerkit.backends.plain.rows import Rows
 from samplerkit.backends.plain.transfer import copy_into, upload
 from samplerkit.runtime.chain import Chain
-from samplerkit.runtime.history import EMPTY
 
 
 @dataclass
@@ -22,8 +21,8 @@ class Member:
     chain: Chain
     length: int
     # Its history, if that is on the host; and if not, where it starts among the batch's tokens.
-    history: Ids = field(default_factory=lambda: EMPTY)
-    start: int = 0
+    history: Ids
+    start: int
 
 
 @dataclass
@@ -46,9 +45,8 @@ class ChainMemory:
         previous = np.array([[member.length - 1] for member in self.members], np.int32)
         positions = upload(previous, state.device).expand(-1, PENDING - POSITIONS)
         lines = state.new_full((len(state), LOG_P + 2 * self.logits.shape[1]), BLANK)
-        copy_into(
-            lines.narrow(1, 0, LOG_P), torch.cat([state.expand(-1, RING), positions, pending], 1)
-        )
+        head = torch.cat([state.expand(-1, RING), positions, pending], 1)
+        copy_into(lines.narrow(1, 0, head.shape[1]), head)
         return lines
 
     def unpack(self, lines: Tensor) -> None:

@@ -16,15 +16,16 @@ class HistoryCache:
     def __init__(self, places: Ids, device: torch.device) -> None:
         self.words = torch.empty(CACHE_BYTES // 4, dtype=torch.int32, device=device)
         self._places = places
-        self._asked = np.zeros(len(places), np.int64)
+        # The room that each slot has asked for, which may be more than it got.
+        self.asked = np.zeros(len(places), np.int64)
         self._end = 0
 
     def drop(self, slots: Ids | slice) -> None:
-        self._asked[slots] = self._places[slots, CAPACITY] = 0
+        self.asked[slots] = self._places[slots, CAPACITY] = 0
 
     def make_room(self, slots: Ids, lengths: Ids) -> bool:
         """Give the slots whose histories have outgrown their places new ones. True if any had."""
-        moves = lengths > self._asked[slots]
+        moves = lengths > self.asked[slots]
         if not moves.any():
             return False
         sizes, size = lengths.astype(np.int64) * 5 // 4 + _LEAST_SPARE, len(self.words)
@@ -37,7 +38,7 @@ class HistoryCache:
         slots, sizes = slots[moves], sizes[moves]
         ends = np.minimum(self._end + sizes.cumsum(), size)
         capacities = np.diff(ends, prepend=self._end)
-        self._asked[slots] = sizes
+        self.asked[slots] = sizes
         self._places[slots, COPY], self._places[slots, CAPACITY] = ends - capacities, capacities
         self.words.narrow(0, self._end, int(capacities.sum())).zero_()
         self._end = int(ends[-1])

@@ -1,5 +1,6 @@
-"""Launching Triton passes, through a torch operator so that tracing and fake tensors see them."""
+"""Launching a stage's Triton passes, with all that can be worked out ahead of the step."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,7 +10,7 @@ import torch
 from packaging.version import Version
 from torch import Tensor
 
-from samplerkit.backends.gpu.passes import MOST_HISTORY_PROGRAMS, Kernels, Split
+from samplerkit.backends.gpu.passes import MOST_HISTORY_PROGRAMS, Kernels, Pass, Split
 from samplerkit.steps import Step
 
 # No step allocates more than this at a time. A larger batch is taken in several chunks.
@@ -19,9 +20,11 @@ HISTORY_BLOCK = 1024
 
 _OLDEST_TRITON = Version("3.4")
 
+Grid = tuple[int, int, int]
+
 
 class Inputs(NamedTuple):
-    """The batch, in the order of `entry.run_pass`'s arguments. The first two are written to.
+    """The batch, in the order of `entry.run_pass`'s arguments. The first four are written to.
 
     They are int32 unless noted. `backends/layout.py` has the formats.
     """
@@ -30,6 +33,10 @@ class Inputs(NamedTuple):
     cache: Tensor
     # [lines, LOG_P + 2 * vocab]: the stateful steps' memory.
     memory: Tensor
+    # [rows] or longer: which of its slot's records each row uses.
+    parts: Tensor
+    # [slots, PLACE_WIDTH], int64: where a slot's history, copy and memory lie.
+    places: Tensor
     # [slots, context] or flat, int32 or int64: the histories, without their drafts.
     tokens: Tensor
     # [rows] each: the row's slot (int64), the position (int64) and id of the token that was fed,
@@ -40,26 +47,11 @@ class Inputs(NamedTuple):
     draft_numbers: Tensor
     # [slots]: the length that a history has once its prefill is done.
     lengths: Tensor
-    # [slots, PLACE_WIDTH], int64: where a slot's history, copy and memory lie.
-    places: Tensor
-    # [slots + 1, record width]: the settings. The last record runs no step.
+    # [slots * records for each + 1, record width]: the settings. The last record runs no step.
     records: Tensor
     # [words] each: the token tables on the device, and in host memory those that did not fit.
     resident_tables: Tensor
     spilled_tables: Tensor
-
-
-class _Call(NamedTuple):
-    """The rest of the operator's arguments."""
-
-    body: str
-    block: int
-    programs: int
-    warps: int
-    registers: int
-    first_row: int
-    stage: int
-    argument: int
 
 
 @cache
@@ -81,68 +73,98 @@ def tile_size(vocab_size: int) -> int:
     return tile
 
 
-def launch(kernels: Kernels, logits: Tensor, inputs: Inputs, stage: int, longest: int) -> None:
-    rows, vocab_size = logits.shape
-    width = kernels.scratch_size(vocab_size, longest)
-    # Even, so that a row's scratch can hold 64-bit words.
-    width += width % 2
-    chunk = min(max(SCRATCH_BYTES // (4 * width), 1), rows)
-    scratch = torch.empty((chunk, width), dtype=torch.int32, device=logits.device)
-    for first in range(0, rows, chunk):
-        if kernels.needs_zeros:
-            scratch.zero_()
-        for body, split, argument, warps, registers in kernels.passes:
-            block, programs = _block_and_programs(split, vocab_size, longest)
-            name = f"{body.fn.__module__}:{body.fn.__name__}"
-            call = _Call(name, block, programs, warps, registers, first, stage, argument)
-            _run_pass(logits, scratch, *inputs, *call)
+class Kernel:
+    """One pass, for one vocabulary and type of history: all that Triton compiles it for."""
 
+    def __init__(self, each: Pass, device: torch.device) -> None:
+        from samplerkit.backends.gpu.entry import run_pass
 
-def _block_and_programs(split: Split, vocab_size: int, longest: int) -> tuple[int, int]:
-    if split is Split.BY_HISTORY:
-        return HISTORY_BLOCK, min(max(-(-longest // HISTORY_BLOCK), 1), MOST_HISTORY_PROGRAMS)
-    tile = tile_size(vocab_size)
-    return tile, -(-vocab_size // tile) if split is Split.BY_TILE else 1
+        self.body, self._run_pass = each.body, run_pass
+        self._options = _options(device, each.warps, each.registers)
+        self._compiled: Any = None
+
+    def start(self, grid: Grid, arguments: tuple[Any, ...]) -> None:
+        """Only the first launch goes through Triton's search for the right binary."""
+        is_aligned = arguments[0].data_ptr() % 16 == 0
+        if self._compiled is not None and is_aligned:
+            self._compiled[grid](*arguments)
+            return
+        compiled = self._run_pass[grid](*arguments, **self._options)
+        if is_aligned:
+            self._compiled = compiled
 
 
 @cache
-def _function(name: str) -> Any:
-    module, _, function = name.partition(":")
-    return getattr(import_module(module), function)
+def _kernel(each: Pass, device: torch.device, *_compiled_for: Any) -> Kernel:
+    return Kernel(each, device)
+
+
+class _Launch(NamedTuple):
+    start: Callable[[Grid, tuple[Any, ...]], None]
+    grid: Grid
+    # The arguments of `entry.run_pass` that follow the tensors.
+    last_arguments: tuple[Any, ...]
+
+
+class Launcher:
+    """Runs one stage of one table. It plans again only when the batch has another shape.
+
+    `lasting_scratch` serves if it is large enough, and otherwise each call allocates.
+    """
+
+    def __init__(
+        self, kernels: Kernels, stage: int, records_per_slot: int, lasting_scratch: Tensor | None
+    ) -> None:
+        self._kernels, self._stage, self._records_per_slot = kernels, stage, records_per_slot
+        self._lasting_scratch = lasting_scratch
+        self._planned_for: tuple[Any, ...] = ()
+
+    def __call__(self, logits: Tensor, inputs: Inputs, longest: int) -> None:
+        blocks = -(-longest // HISTORY_BLOCK)
+        if (shape := (logits.shape, blocks, inputs.tokens.dtype)) != self._planned_for:
+            self._plan(logits, inputs, blocks)
+            self._planned_for = shape
+        scratch = self._scratch
+        if scratch is None:
+            scratch = torch.empty(self._scratch_words, dtype=torch.int32, device=logits.device)
+        tensors = (logits, scratch, *inputs)
+        with torch.cuda.device_of(logits):
+            for chunk in self._chunks:
+                if self._kernels.needs_zeros:
+                    scratch.zero_()
+                for start, grid, last_arguments in chunk:
+                    start(grid, tensors + last_arguments)
+
+    def _plan(self, logits: Tensor, inputs: Inputs, blocks: int) -> None:
+        rows, vocab_size = logits.shape
+        width = self._kernels.scratch_size(vocab_size, blocks * HISTORY_BLOCK)
+        # Even, so that a row's scratch can hold 64-bit words.
+        width = max(width + width % 2, 2)
+        chunk = min(max(SCRATCH_BYTES // (4 * width), 1), rows)
+        self._scratch_words, self._scratch = chunk * width, None
+        if self._lasting_scratch is not None and chunk * width <= len(self._lasting_scratch):
+            self._scratch = self._lasting_scratch.narrow(0, 0, chunk * width)
+
+        records = self._records_per_slot, inputs.records.shape[1]
+        sizes = vocab_size, *records, len(inputs.resident_tables), width
+        self._chunks: list[list[_Launch]] = [[] for _ in range(0, rows, chunk)]
+        for each in self._kernels.passes:
+            block, programs = _block_and_programs(each.split, vocab_size, blocks)
+            kernel = _kernel(each, logits.device, block, vocab_size, inputs.tokens.dtype)
+            for launches, first in zip(self._chunks, range(0, rows, chunk), strict=True):
+                last = (*sizes, first, self._stage, each.argument, each.body, block)
+                launches.append(
+                    _Launch(kernel.start, (programs, min(chunk, rows - first), 1), last)
+                )
+
+
+def _block_and_programs(split: Split, vocab_size: int, history_blocks: int) -> tuple[int, int]:
+    if split is Split.BY_HISTORY:
+        return HISTORY_BLOCK, min(max(history_blocks, 1), MOST_HISTORY_PROGRAMS)
+    tile = tile_size(vocab_size)
+    return tile, -(-vocab_size // tile) if split is Split.BY_TILE else 1
 
 
 def _options(device: torch.device, warps: int, registers: int) -> dict[str, int]:
     is_nvidia = device.type == "cuda" and not torch.version.hip
     return {"num_warps": warps, "maxnreg": registers} if is_nvidia else {"num_warps": warps}
-
-
-def _start_kernel(logits: Tensor, scratch: Tensor, *rest: Any) -> None:
-    inputs, call = Inputs(*rest[: len(Inputs._fields)]), _Call(*rest[len(Inputs._fields) :])
-    grid = (call.programs, min(len(scratch), len(logits) - call.first_row))
-    with torch.cuda.device_of(logits):
-        _function("samplerkit.backends.gpu.entry:run_pass")[grid](
-            logits,
-            scratch,
-            *inputs,
-            logits.shape[1],
-            inputs.records.shape[1],
-            len(inputs.resident_tables),
-            scratch.shape[1],
-            call.first_row,
-            call.stage,
-            call.argument,
-            _function(call.body),
-            call.block,
-            **_options(logits.device, call.warps, call.registers),
-        )
-
-
-_LIBRARY = torch.library.Library("samplerkit", "FRAGMENT")
-_LIBRARY.define(
-    "run_pass(Tensor(a!) logits, Tensor(b!) scratch, Tensor(c!) cache, Tensor(d!) memory,"
-    f" Tensor {', Tensor '.join(Inputs._fields[2:])},"
-    f" str body, int {', int '.join(_Call._fields[1:])}) -> ()"
-)
-_LIBRARY.impl("run_pass", _start_kernel, "CompositeExplicitAutograd")
-_LIBRARY.impl("run_pass", lambda *_: None, "Meta")
-_run_pass = torch.ops.samplerkit.run_pass.default

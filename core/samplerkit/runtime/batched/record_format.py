@@ -8,6 +8,8 @@ All steps of the fused kernels count under one step number.
 
 from collections.abc import Iterable
 from functools import cache
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,8 +17,20 @@ from samplerkit.arrays import Ids
 from samplerkit.backends import layout
 from samplerkit.backends.threshold import MOST_THRESHOLDS
 from samplerkit.runtime.chain import Chain
+from samplerkit.runtime.recipe import Sampler
 from samplerkit.steps import Step, ThresholdCut
 from samplerkit.steps.registry import Registry
+
+# For each of a chain's steps: its stage, the step, and its code in the fused kernels or -1.
+Turns = frozenset[tuple[int, Step, int]]
+_PROMPT_LENGTH = layout.COMMON.index("prompt_length")
+
+
+class _Template(NamedTuple):
+    """What the requests with one sampler share."""
+
+    words: Ids
+    turns: Turns
 
 
 class RecordFormat:
@@ -28,15 +42,15 @@ class RecordFormat:
             self.block_starts[step] = self.width
             self.width += layout.PARAMETERS + len(step.parameters)
         self.columns = {step: self._columns(step) for step in self.steps}
-        self.table_columns = {layout.EMBEDDED_TABLE: layout.EMBEDDED} | {
-            step.name: start + layout.TABLE for step, start in self.block_starts.items()
+        self.table_columns = {
+            **{name: column for column, name in enumerate(layout.OWN_TABLES, layout.EMBEDDED)},
+            **{step.name: start + layout.TABLE for step, start in self.block_starts.items()},
         }
-        self.stage_columns = [start + layout.STAGE for start in self.block_starts.values()]
-        self.branch_columns = [start + layout.BRANCH for start in self.block_starts.values()]
+        self._templates = WeakKeyDictionary[Sampler, _Template]()
 
         self.idle: Ids = np.zeros(self.width, np.int32)
         self.idle[layout.SEQUENCE : layout.SEQUENCE + len(self.steps) + 1] = -1
-        self.idle[self.stage_columns] = -1
+        self.idle[[start + layout.STAGE for start in self.block_starts.values()]] = -1
         self._numbers = {step: number for number, step in enumerate(self.steps)}
         # The first of our own threshold cuts, which is fused wherever it stands.
         cuts = (step for step in self.steps if step.is_builtin and isinstance(step, ThresholdCut))
@@ -47,43 +61,49 @@ class RecordFormat:
         number = stage % len(self.steps)
         return None if number == self._fused_number else self.steps[number]
 
-    def record(self, chain: Chain | None) -> Ids:
-        if chain is None:
-            return self.idle
-        if self.fuse not in chain.records:
-            chain.records[self.fuse] = self._new_record(chain)
-        return chain.records[self.fuse]
+    def write(self, record: Ids, chain: Chain) -> None:
+        """All but where its tables start."""
+        record[:] = self._template(chain.sampler).words
+        record[_PROMPT_LENGTH : len(layout.COMMON)] = chain.prompt_length, *chain.key
 
-    def _new_record(self, chain: Chain) -> Ids:
-        words, settings = self.idle.copy(), chain.settings
+    def turns(self, chain: Chain) -> Turns:
+        return self._template(chain.sampler).turns
+
+    def _template(self, sampler: Sampler) -> _Template:
+        if (template := self._templates.get(sampler)) is None:
+            template = self._templates[sampler] = self._new_template(sampler)
+        return template
+
+    def _new_template(self, sampler: Sampler) -> _Template:
+        words, settings = self.idle.copy(), sampler.settings
         floats = words.view(np.float32)
-        common = (settings.min_keep, settings.ignore_prompt, chain.prompt_length, *chain.key)
-        sequence = [self.block_starts[step] for step in chain.steps]
-        words[: len(common)] = common
+        sequence = [self.block_starts[step] for step in sampler.steps]
+        words[:_PROMPT_LENGTH] = settings.min_keep, settings.ignore_prompt
         words[layout.SEQUENCE : layout.SEQUENCE + len(sequence)] = sequence
-        passes, previous = 0, -1
-        turns = zip(chain.steps, sequence, self._branches(chain), strict=True)
-        for step, start, (branch, shares_stage) in turns:
+        passes, previous, turns = 0, -1, []
+        each = zip(sampler.steps, sequence, self._branches(sampler), strict=True)
+        for step, start, (branch, shares_stage) in each:
             number = self._numbers[step] if branch is None else self._fused_number
             passes, previous = passes + (number <= previous and not shares_stage), number
-            words[start + layout.STAGE] = passes * len(self.steps) + number
-            words[start + layout.BRANCH] = -1 if branch is None else branch
+            stage, code = passes * len(self.steps) + number, -1 if branch is None else branch
+            words[start + layout.STAGE], words[start + layout.BRANCH] = stage, code
+            turns.append((stage, step, code))
             first = start + layout.PARAMETERS
-            if thresholds := chain.thresholds.get(step.name):
+            if thresholds := sampler.thresholds.get(step.name):
                 # A threshold that is there twice keeps the same tokens.
                 terms = sum((thresholds * MOST_THRESHOLDS)[:MOST_THRESHOLDS], ())
                 floats[first : first + len(terms)] = terms
                 continue
             for index, (name, kind) in enumerate(step.parameters.items(), first):
                 (floats if kind is float else words)[index] = getattr(settings, name)
-        return words
+        return _Template(words, frozenset(turns))
 
-    def _branches(self, chain: Chain) -> Iterable[tuple[int | None, bool]]:
+    def _branches(self, sampler: Sampler) -> Iterable[tuple[int | None, bool]]:
         if not self.fuse:
-            return [(None, False)] * len(chain.steps)
+            return [(None, False)] * len(sampler.steps)
         from samplerkit.runtime.batched.fused_stages import assign_branches
 
-        return assign_branches(chain.steps, chain.settings)
+        return assign_branches(sampler.steps, sampler.settings)
 
     def _columns(self, step: Step) -> layout.Columns:
         start = self.block_starts[step]

@@ -4,8 +4,7 @@ import numpy as np
 
 from samplerkit.arrays import Floats, Ids
 from samplerkit.backends.chain_data import ChainData, window_start
-from samplerkit.backends.cpu.history_kernels import count_tokens, find_repeats
-from samplerkit.backends.cpu.jit import IDS32, INDICES, in_token_set, kernel
+from samplerkit.backends.cpu.history_kernels import count_tokens, find_repeats, outside_token_set
 from samplerkit.backends.cpu.row import Row
 from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.backends.plain.hits import mask_hits
@@ -30,17 +29,8 @@ def find(history: Ids, chain: ChainData, vocab_size: int) -> tuple[Ids, Floats]:
         tokens, _ = find_repeats(history[start:], length, length, vocab_size)
     else:
         tokens, _ = count_tokens(history[start:], 0, vocab_size)
-    tokens = _not_exempt(tokens, chain.tables["no_repeat_ngram"])
+    tokens = tokens[outside_token_set(tokens, chain.tables["no_repeat_ngram"])]
     return tokens, np.full(len(tokens), math.inf, np.float32)
 
 
 scatter = mask_hits
-
-
-@kernel((INDICES, IDS32))
-def _not_exempt(tokens: Ids, exempt: Ids) -> Ids:
-    kept = 0
-    for token in tokens:
-        tokens[kept] = token
-        kept += not in_token_set(exempt, 0, token)
-    return tokens[:kept]

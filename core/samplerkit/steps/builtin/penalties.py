@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from samplerkit.arrays import Ids
 from samplerkit.backends.masking import MASKED_FROM
 from samplerkit.steps import values
 from samplerkit.steps.base import HistoryStep, Setting
+from samplerkit.text.cache import cached_table
+from samplerkit.text.token_set import token_set
+from samplerkit.text.vocabulary import Tokens
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,6 +22,8 @@ LEAST_LOGIT, LARGEST_LOGIT = 0.9 * MASKED_FROM, 1e30
 
 
 class Penalties(HistoryStep):
+    """Its table is the set of markers, which it spares."""
+
     name = "penalties"
     aliases = ("repetition_penalty", "presence_penalty", "frequency_penalty")
     place = 10
@@ -47,14 +53,23 @@ class Penalties(HistoryStep):
     def is_extended(self, settings: Any) -> bool:
         return bool(settings.penalty_range or settings.ignore_prompt)
 
+    def make_table(self, settings: Any, tokens: Tokens) -> Ids | None:
+        return _marker_set(tokens.marker_ids) if tokens.marker_ids else None
+
     def apply(self, rows: Rows) -> Tensor:
         history = rows.last_tokens(rows.setting("penalty_range"))
+        history = history.masked_fill(rows.in_token_set(history), -1)
         generated = rows.among_last(history, rows.positions - rows.setting("prompt_length"))
         counts = rows.per_token(history, generated.expand_as(history).int())
         amounts = counts * rows.setting("frequency_penalty")
         amounts = amounts + (counts > 0) * rows.setting("presence_penalty")
         penalised = penalise(rows.logits, rows.setting("repetition_penalty"), amounts)
         return penalised.where(rows.per_token(history, (history >= 0).int()) > 0, rows.logits)
+
+
+@cached_table
+def _marker_set(ids: tuple[int, ...]) -> Ids:
+    return token_set(ids)
 
 
 def penalise(logits: Tensor, repetition: Tensor, amounts: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from samplerkit.arrays import Floats, Ids
 from samplerkit.backends.chain_data import ChainData, window_start
-from samplerkit.backends.cpu.history_kernels import count_tokens
+from samplerkit.backends.cpu.history_kernels import count_tokens, outside_token_set
 from samplerkit.backends.cpu.jit import FLOAT, INDICES, LOGITS, kernel
 from samplerkit.backends.cpu.logits_kernels import LEAST_LIVE
 from samplerkit.backends.cpu.row import Row
@@ -23,6 +23,9 @@ def find(history: Ids, chain: ChainData, vocab_size: int) -> tuple[Ids, Floats]:
     settings = chain.settings
     start = window_start(len(history), chain, settings.penalty_range)
     tokens, counts = count_tokens(history[start:], chain.prompt_length - start, vocab_size)
+    if (markers := chain.tables.get("penalties")) is not None:
+        kept = outside_token_set(tokens, markers)
+        tokens, counts = tokens[kept], counts[kept]
     amounts = counts * settings.frequency_penalty + (counts > 0) * settings.presence_penalty
     return tokens, amounts.clip(-LARGEST_LOGIT, LARGEST_LOGIT).astype("float32")
 

@@ -8,10 +8,13 @@ from samplerkit.backends.gpu.records import (
     INFINITY,
     MASKED_FROM,
     PROMPT_LENGTH,
+    TABLE,
     Row,
+    in_token_set,
     jit,
     load_float,
     parameter,
+    table_at,
 )
 from samplerkit.steps.builtin.penalties import LARGEST_LOGIT, LEAST_LOGIT, STEP
 
@@ -46,7 +49,7 @@ def count_generated(row: Row, BLOCK: tl.constexpr) -> None:
 @jit
 def penalise(row: Row, BLOCK: tl.constexpr) -> None:
     history = history_of(row, tl.load(row.block + _PENALTY_RANGE), 0)
-    repetition = load_float(row.block + _REPETITION)
+    repetition, markers = load_float(row.block + _REPETITION), table_at(row, row.block + TABLE)
     frequency, presence = load_float(row.block + _FREQUENCY), load_float(row.block + _PRESENCE)
     first, end, stride = share_of(history, BLOCK)
     for start in range(first, end, stride):
@@ -55,6 +58,7 @@ def penalise(row: Row, BLOCK: tl.constexpr) -> None:
         # The exchange lets one lane win each token.
         count = tl.atomic_xchg(row.scratch + token, 0, mask=token >= 0, sem="relaxed") - 1
         wins = (token >= 0) & (count >= 0)
+        wins &= ~in_token_set(markers, token, wins)
         amount = _within_bounds(count * frequency + tl.where(count > 0, presence, 0))
         old = tl.load(row.logits + token, mask=wins, other=-INFINITY)
         new = _within_bounds(tl.where(old > 0, old / repetition, old * repetition) - amount)
