@@ -93,7 +93,9 @@ def measure_all():
 
 def in_process(checkout):
     command = [sys.executable, "-m", "benchmarks.host_time", "--json"]
-    environment = os.environ | {"PYTHONPATH": str(checkout / "core")}
+    # A GPU's allocator keeps what is freed. With these, so does glibc's.
+    caching = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+    environment = os.environ | caching | {"PYTHONPATH": str(checkout / "core")}
     return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
 
 

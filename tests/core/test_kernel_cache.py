@@ -39,6 +39,17 @@ def test_a_sound_cache_is_used(load, caplog):
     assert not caplog.text
 
 
+def test_a_change_in_another_of_the_packages_files_is_noticed(load, monkeypatch, tmp_path):
+    (constants := tmp_path / "text/layout.py").parent.mkdir()
+    monkeypatch.setattr(jit, "_ROOT", tmp_path)
+    monkeypatch.setattr(jit, "_digest_of_sources", jit._digest_of_sources.__wrapped__)
+    hits = []
+    for width in (1, 1, 2):
+        constants.write_text(f"WIDTH = {width}")
+        hits.append(load())
+    assert hits == [False, True, False]
+
+
 def test_a_read_only_install(load, monkeypatch, tmp_path, caplog):
     """Files stand where numba would make its folders, since permissions do not bind root."""
     for name in ("cache", "__pycache__", "home"):

@@ -100,6 +100,16 @@ def test_rounding_cannot_fail_it_on_a_common_vocabulary(vocab_size):
             assert torch.equal(low.isinf(), high.isinf()), request
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("broken", ["_ban", "_give_to", "follow"])
+def test_it_would_miss_no_part_of_the_pass_before_the_steps(device, broken):
+    from samplerkit.runtime.batched import before_steps_kernels
+
+    assert self_test._fault_in_slots(device, VOCAB) is None
+    with patch.object(before_steps_kernels, broken, lambda *_: None):
+        assert "disagree" in self_test._fault_in_slots(device, VOCAB)
+
+
 def does_not_compile(*_):
     raise RuntimeError("in a kernel") from ValueError("out of resources")
 

@@ -124,8 +124,12 @@ class Chain:
 
     @property
     def acts_before_steps(self) -> bool:
-        progress, has_parts = self.progress, self.recipe.parts is not None
-        return has_parts or bool(progress.watch or progress.error) or self.retry is not None
+        return not (
+            self.recipe.parts is None
+            and self.retry is None
+            and self.progress.watch is None
+            and self.progress.error is None
+        )
 
     def in_part(self, part: Part) -> Chain:
         """The same request, with the steps of that part. A chain itself has the answer's."""

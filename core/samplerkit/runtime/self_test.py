@@ -86,25 +86,25 @@ def device_name(device: torch.device) -> str:
 
 def find_fault(device: torch.device, vocab_size: int) -> str | None:
     """What is wrong with the kernels, as the end of a sentence about them."""
+    try:
+        faults = [find(device, vocab_size) for find in (_fault_in_steps, _fault_in_slots)]
+    except Exception as error:
+        return f"failed with {_innermost(error)}"
+    return next(filter(None, faults), None)
+
+
+def _fault_in_steps(device: torch.device, vocab_size: int) -> str | None:
     requests, given = _batch(vocab_size)
     on_kernels, in_torch = ([*map(chain_of, requests)] for _ in range(2))
     agree = np.ones(len(requests), bool)
     # The kernels are compiled for each type of history.
     for length, dtype in [(len(_HISTORY) - 1, np.int32), (len(_HISTORY), np.int64)]:
         history = np.array([_HISTORY[:length]] * len(requests), dtype)
-        try:
-            actual, expected = (upload(given.copy(), device) for _ in range(2))
-            make_batch(expected, history, in_torch, fuse=False).run_plain()
-            run_batch(actual, upload(history, device), on_kernels, fuse=True)
-            agree &= _rows_agree(actual, expected)
-        except Exception as error:
-            return f"failed with {_innermost(error)}"
-    if not agree.all():
-        return f"disagree with plain torch on {requests[agree.argmin()]}"
-    try:
-        return _fault_in_slots(device, vocab_size)
-    except Exception as error:
-        return f"failed with {_innermost(error)}"
+        actual, expected = (upload(given.copy(), device) for _ in range(2))
+        make_batch(expected, history, in_torch, fuse=False).run_plain()
+        run_batch(actual, upload(history, device), on_kernels, fuse=True)
+        agree &= _rows_agree(actual, expected)
+    return None if agree.all() else f"disagree with plain torch on {requests[agree.argmin()]}"
 
 
 def _fault_in_slots(device: torch.device, vocab_size: int) -> str | None:
@@ -119,17 +119,17 @@ def _fault_in_slots(device: torch.device, vocab_size: int) -> str | None:
     for each in both:
         for slot, settings in enumerate(_IN_SLOTS):
             chain = Chain(settings | {"seed": 2}, _marked_alphabet(), _PROMPT_LENGTH, end_ids=[1])
-            chain.retry = np.array([7, 0, 2], np.int32)
+            chain.retry = np.array([5, 0, 2], np.int32)
             each.assign(slot, chain)
-    for length in (6, 7, len(history)):
+    agree = np.ones(len(given), bool)
+    for length in (4, 5, len(history)):
         fed = tokens.select(1, length - 1).contiguous()
         rows = StepRows(np.arange(len(given)), slots, zeros + length - 1, fed, zeros)
         actual, expected = (upload(given.copy(), device) for _ in both)
         for each, logits in zip(both, (actual, expected), strict=True):
             each.apply(logits, rows)
-        if not (agree := _rows_agree(actual, expected)).all():
-            return f"disagree with plain torch on {_IN_SLOTS[agree.argmin()]}"
-    return None
+        agree &= _rows_agree(actual, expected)
+    return None if agree.all() else f"disagree with plain torch on {_IN_SLOTS[agree.argmin()]}"
 
 
 def _rows_agree(actual: torch.Tensor, expected: torch.Tensor) -> Any:

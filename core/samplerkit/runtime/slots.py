@@ -55,7 +55,7 @@ class Slots(ABC, Generic[State]):
             self._load_state(slot, chain, self._saved.pop(chain.id, None))
 
     def apply(self, logits: Tensor, rows: StepRows) -> None:
-        if self.in_use[rows.present].any():
+        if np.count_nonzero(self.in_use[rows.present]):
             self._apply(logits, rows)
 
     def _release(self, slot: int) -> None:

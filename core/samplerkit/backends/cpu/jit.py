@@ -1,8 +1,10 @@
 """numba's decorator as the kernels use it."""
 
+import hashlib
 import logging
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -30,6 +32,8 @@ INDICES = types.int64[::1]
 IDS32 = types.Array(types.int32, 1, "C", readonly=True)
 IDS64 = types.Array(types.int64, 1, "C", readonly=True)
 
+_ROOT, _SOURCES = Path(__file__).parents[2], ("backends", "reply", "steps", "text")
+
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
@@ -39,6 +43,9 @@ def kernel(*signatures: tuple[Any, ...], exact: bool = False) -> Callable[[Funct
     options = _OPTIONS | ({"fastmath": False} if exact else {})
 
     def compile_now(function: Function) -> Function:
+        # numba names its files after this. By itself it notices a change only in the kernel's own
+        # file, and after an upgrade would run old code on tables of a new format.
+        function.__qualname__ = f"{function.__name__}_{_digest_of_sources()}"
         try:
             return cast(Function, numba.njit([*signatures], cache=True, **options)(function))
         except Exception as error:  # The cache is read-only, full or damaged.
@@ -46,6 +53,13 @@ def kernel(*signatures: tuple[Any, ...], exact: bool = False) -> Callable[[Funct
             return cast(Function, numba.njit([*signatures], **options)(function))
 
     return compile_now
+
+
+@cache
+def _digest_of_sources() -> str:
+    """Of the packages from which kernels take code or constants."""
+    files = sorted(file for name in _SOURCES for file in (_ROOT / name).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,31 +42,29 @@ def locate(
             return _in_one_tensor(_readable(histories), chains)
         else:
             histories = histories.unbind()
-    running = [None if it is None else chain for chain, it in zip(chains, histories, strict=True)]
-    lengths = [0 if it is None else len(it) for it in histories]
-    to_read = {
-        row: (chain, history)
-        for row, (chain, history) in enumerate(zip(running, histories, strict=True))
-        if chain is not None and history is not None and chain.reads_history and lengths[row]
-    }
-    on_device = {
-        row: _readable(history)
-        for row, (_, history) in to_read.items()
-        if isinstance(history, Tensor) and history.device == device
-    }
+    running, lengths = [*chains], [0] * len(chains)
+    on_device: dict[int, Tensor] = {}
+    on_host: dict[int, Ids] = {}
+    for row, (chain, history) in enumerate(zip(chains, histories, strict=True)):
+        if chain is None or history is None:
+            running[row] = None
+        elif chain.reads_history and isinstance(history, Tensor) and history.device == device:
+            if history.ndim != 1:
+                raise ValueError(NOT_A_HISTORY)
+            # A tensor's `len` takes several times as long.
+            if length := history.numel():
+                lengths[row], on_device[row] = length, history
+        elif length := len(history):
+            lengths[row] = length
+            if chain.reads_history:
+                on_host[row] = chain.reader.read(history)
     if device is None or not on_device:
-        arrays = [EMPTY] * len(chains)
-        for row, (chain, history) in to_read.items():
-            arrays[row] = chain.reader.read(history)
+        arrays = [on_host.get(row, EMPTY) for row in range(len(chains))]
         return Located(running, lengths, arrays=arrays)
-    parts = [
-        on_device[row]
-        if row in on_device
-        else upload(chain.reader.read(history).astype(np.int64), device)
-        for row, (chain, history) in to_read.items()
-    ]
+    for row, ids in on_host.items():
+        on_device[row] = upload(ids.astype(np.int64), device)
     starts = np.zeros(len(chains), np.int64)
-    tokens, starts[[*to_read]] = _joined(parts)
+    tokens, starts[[*on_device]] = _joined([*on_device.values()])
     return Located(running, lengths, tokens, starts)
 
 
@@ -86,15 +84,14 @@ def _readable(history: Tensor) -> Tensor:
     return history.long()
 
 
-def _joined(parts: list[Tensor]) -> tuple[Tensor, list[int]]:
+def _joined(parts: list[Tensor]) -> tuple[Tensor, list[Any]]:
     """One tensor with all the histories, and where each starts. Views of a buffer need no copy."""
-    if any(part.ndim != 1 for part in parts):
-        raise ValueError(NOT_A_HISTORY)
-    first, storage = parts[0], parts[0].untyped_storage()
-    if all(
-        part.untyped_storage() is storage and part.is_contiguous() and part.dtype is first.dtype
+    first, storage, dtype = parts[0], parts[0].untyped_storage(), parts[0].dtype
+    if dtype in _KERNEL_TYPES and all(
+        part.untyped_storage() is storage and part.is_contiguous() and part.dtype is dtype
         for part in parts
     ):
         whole = first.as_strided((storage.nbytes() // first.element_size(),), (1,), 0)
-        return whole, [int(part.storage_offset()) for part in parts]
-    return torch.cat(parts), [*accumulate(map(len, parts[:-1]), initial=0)]
+        return whole, [*map(Tensor.storage_offset, parts)]
+    starts = accumulate(map(Tensor.numel, parts[:-1]), initial=0)
+    return torch.cat([*map(_readable, parts)]), [*starts]
