@@ -13,6 +13,7 @@ import torch
 
 from samplerkit import Chain, Settings, SettingsError, apply
 from samplerkit.engine import Capabilities, admit
+from samplerkit.runtime.batched.slot_memory import SlotMemory
 from samplerkit.runtime.device_slots import DeviceSlots
 from samplerkit.runtime.slots import StepRows
 from samplerkit.steps import HistoryStep, Setting, Step
@@ -301,6 +302,13 @@ def test_check_step_finds_a_cut_that_ignores_min_keep(function):
 )
 def test_check_step_passes_their_sound_likes(function):
     check_step(with_width(function))
+
+
+def test_check_step_finds_a_state_that_a_device_does_not_follow(monkeypatch):
+    check_step(Tally())
+    monkeypatch.setattr(SlotMemory, "_follow", lambda *_: None)
+    with pytest.raises(AssertionError, match="after written tokens, the host and a device"):
+        check_step(Tally())
 
 
 def python(folder, code):

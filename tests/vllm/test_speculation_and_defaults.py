@@ -132,7 +132,10 @@ class TestRewinding(Rewinding):
 
 
 class TestThinking(Thinking):
-    pass
+    def test_the_gpus_path_knows_the_parts_too(self, llm, tokenizer):
+        with offline.on_triton_kernels(llm):
+            self.test_each_token_is_drawn_with_the_settings_of_its_part(llm, tokenizer)
+            self.test_a_thought_that_would_end_the_reply_ends_only_itself(llm, tokenizer)
 
 
 class TestLoopGuard(Guarding):
