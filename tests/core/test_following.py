@@ -12,6 +12,7 @@ import torch
 from samplerkit import Chain, apply
 from samplerkit.engine import Vocabulary
 from samplerkit.runtime import self_test
+from samplerkit.runtime.batched import table_pool
 from samplerkit.runtime.device_slots import DeviceSlots
 from samplerkit.runtime.host_slots import HostSlots
 from samplerkit.runtime.slots import StepRows
@@ -146,6 +147,21 @@ def test_a_retry_bans_only_at_its_length_and_leaves_a_live_token(path, banned, m
         bans = masked if len(history) == 3 else ()
         given = enumerate(model(history))
         assert_same(logits, [-math.inf if token in bans else logit for token, logit in given])
+
+
+@pytest.mark.parametrize("path", ["torch"], indirect=True)
+def test_a_neighbours_tables_may_move_when_a_request_is_admitted(path, monkeypatch):
+    monkeypatch.setattr(table_pool, "_MOST_UNUSED", 0)
+    engine, settings = Engine(path), {"repetition_penalty": 2}
+    for token in (A, B, A, SPACE):
+        chain = Chain({}, prompt_length=1)
+        chain.retry = np.array([2, token], np.int32)
+        engine.slots.assign(1, chain)
+        engine.row([A, A], slot=1)
+        if engine.slots.chains[0] is None:
+            engine.slots.assign(0, Chain(settings, VOCABULARY))
+        expected = definitions.Request(settings)(model([THINK, B]), [B])
+        assert_same(engine.row([THINK, B]), expected)
 
 
 def test_a_chain_that_has_failed_gets_only_its_end_token(path):

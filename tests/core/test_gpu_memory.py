@@ -105,7 +105,9 @@ def test_the_cache_goes_to_the_requests_that_run_however_long_the_context_may_be
             assert (starts + capacities <= [*starts[1:], len(cache.words)]).all()
 
 
-def test_tables_stay_whole_as_they_come_go_and_overflow(monkeypatch):
+@pytest.mark.parametrize("most_unused", [2, 4096])
+def test_tables_stay_whole_as_they_come_go_and_overflow(monkeypatch, most_unused):
+    monkeypatch.setattr(table_pool, "_MOST_UNUSED", most_unused)
     monkeypatch.setattr(table_pool, "POOL_BYTES", 4 * 100)
     rng, made = np.random.default_rng(0), []
 
@@ -118,6 +120,7 @@ def test_tables_stay_whole_as_they_come_go_and_overflow(monkeypatch):
         live = [table for table in live if rng.random() < 0.8]
         live.append(rng.integers(1, 99, rng.integers(1, 60), np.int32))
         starts = pool.place({id(table): table for table in live})
+        assert len(starts) <= len(live) + most_unused + 1
         words = torch.cat([pool.resident, pool.spilled]).numpy()
         assert not words[: len(table_pool.NO_TABLE)].any()
         for table in live:

@@ -92,7 +92,7 @@ class BatchedSlots(Slots[int]):
         # For each slot of the schedule that reads: the length that its copy was made for.
         self._room: Ids | None = None
 
-        self._most_rows = len(tokens) * (1 + most_drafts)
+        self._most_rows, self._part_rows = len(tokens) * (1 + most_drafts), 0
         records = (len(tokens) * len(Part) + 1) * record_format(registry(), fuse).idle.nbytes
         small = records + self._places.nbytes + 8 * self._most_rows + _ROUNDING_BYTES
         self._scratch_words = max(_SMALL_BYTES - small, 0) // 4
@@ -119,6 +119,8 @@ class BatchedSlots(Slots[int]):
             longest, grown = self._follow_histories(schedule, rows.length_bounds)
             if changed or moved or grown:
                 self._send_places(changed)
+            if logits.shape[0] > self._part_rows:
+                self._make_parts(max(logits.shape[0], self._most_rows))
             inputs = self._inputs(rows, self._found_parts if schedule.prepares else self._no_parts)
             if schedule.prepares:
                 self._before_steps(work, inputs, 0)
@@ -216,6 +218,11 @@ class BatchedSlots(Slots[int]):
     def _load_state(self, slot: int, chain: Chain, state: int | None) -> None:
         self._memory.load(slot, state)
 
+    def _make_parts(self, rows: int) -> None:
+        """One tensor for the pass before the steps to write, and one that stays zero."""
+        self._found_parts, self._no_parts = self._zeros(rows), self._zeros(rows)
+        self._part_rows = rows
+
     def _zeros(self, words: int) -> Tensor:
         return torch.zeros(words, dtype=torch.int32, device=self._device)
 
@@ -233,14 +240,6 @@ class BatchedSlots(Slots[int]):
     @cached_property
     def _device_places(self) -> Tensor:
         return torch.zeros(self._places.shape, dtype=torch.int64, device=self._device)
-
-    @cached_property
-    def _no_parts(self) -> Tensor:
-        return self._zeros(self._most_rows)
-
-    @cached_property
-    def _found_parts(self) -> Tensor:
-        return self._zeros(self._most_rows)
 
     @cached_property
     def _cache(self) -> history_cache.HistoryCache:

@@ -11,6 +11,8 @@ from samplerkit.arrays import Ids
 from samplerkit.backends.plain.transfer import write
 
 POOL_BYTES = 8 << 20
+# Each rewind leaves a table of a few words, and a full pool of those would be a burden to the host.
+_MOST_UNUSED = 4096
 # The tables start with this. It is what a row reads if it has none: empty, in any step's format.
 NO_TABLE: Ids = np.zeros(16, np.int32)
 
@@ -38,7 +40,9 @@ class TablePool:
     def place(self, tables: Mapping[int, Ids]) -> dict[int, int]:
         """Where each of the tables starts, by its `id`. Any others may be overwritten."""
         new = sum(len(table) for key, table in tables.items() if key not in self._starts)
-        if self._resident_end + new > len(self.resident):
+        if len(self._held) > len(tables) + _MOST_UNUSED:
+            self._start_afresh()
+        elif self._resident_end + new > len(self.resident):
             resident = (
                 key
                 for key in tables
@@ -46,8 +50,7 @@ class TablePool:
             )
             unused = self._resident_end - sum(len(tables[key]) for key in resident)
             if unused > len(self.resident) // 4 or self._spilled_end + new > self._spilled_size:
-                self._starts, self._held = {}, {}
-                self._resident_end, self._spilled_end = len(NO_TABLE), 0
+                self._start_afresh()
         missing = sorted(tables.keys() - self._starts.keys(), key=lambda key: len(tables[key]))
         for number, key in enumerate(missing):
             table = self._held[key] = tables[key]
@@ -60,6 +63,10 @@ class TablePool:
             self._starts[key] = len(self.resident) + self._spilled_end
             self._spilled_end = write(self.spilled, self._spilled_end, table)
         return self._starts
+
+    def _start_afresh(self) -> None:
+        self._starts, self._held = {}, {}
+        self._resident_end, self._spilled_end = len(NO_TABLE), 0
 
     def _reserve_spilled(self, size: int) -> None:
         """With room to spare, so that the next table does not send them all again."""
