@@ -267,10 +267,11 @@ def test_a_guarded_request_stays_on_the_stock_path(llm):
     assert offline.processors(llm)[0].add_request(0, params) is False
 
 
-def test_the_guard_outlasts_preemption(llm, tokenizer):
+def test_the_guard_outlasts_preemption(llm):
     # One token is all that these may say, and four of them do not fit the cache.
     fields = {"allowed_token_ids": [70], "max_tokens": 40, "extra_args": GUARD}
-    prompts = [{"prompt_token_ids": prompt} for prompt in long_prompts(tokenizer, 4)]
+    # The guard would allow for prompts that repeat themselves.
+    prompts = [{"prompt_token_ids": [*range(1000 * at, 1000 * at + 55 + at)]} for at in range(1, 5)]
     with expecting_preemption(llm):
         results = llm.generate(prompts, SamplingParams(**fields), use_tqdm=False)
     ends = {(it.outputs[0].finish_reason, len(it.outputs[0].token_ids)) for it in results}
@@ -298,7 +299,8 @@ def test_with_streaming_input_each_turn_gets_a_new_guard(llm):
 
     status, following = session.status, EngineRequest("session", [7], params, None, resumable=True)
     try:
-        assert [turn([70] * 60), turn([*range(100, 160)]), turn([71] * 60)] == [32, 60, 32]
+        # By the third turn the first one's loop is in the prompt, and the guard allows for that.
+        assert [turn([70] * 60), turn([*range(100, 160)]), turn([71] * 90)] == [32, 60, 64]
     finally:
         scheduler.finish_requests("session", type(status).FINISHED_ABORTED)
 
