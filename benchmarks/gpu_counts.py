@@ -51,7 +51,11 @@ def bytes_by_program(work, vocab_size=workloads.VOCAB):
 def count_launches(record, work, **options):
     options |= {"length": len(work.history), "vocab_size": gpu_steps.width_of(work)}
     batches = ([gpu_steps.chain_of(work) for _ in range(rows)] for rows in (2, 256))
-    counts = {len(record(chains, **options).launches) for chains in batches}
+    counts = set()
+    for chains in batches:
+        # The first call sends the table.
+        record(chains, **options)
+        counts.add(len(record(chains, **options).launches))
     return " to ".join(map(str, sorted(counts)))
 
 
