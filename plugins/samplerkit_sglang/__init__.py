@@ -6,7 +6,6 @@ CONFIG = "SAMPLERKIT_CONFIG"
 
 
 def register() -> None:
-    """It runs in every process of the engine."""
     try:
         from samplerkit_sglang.hooks import attach
 

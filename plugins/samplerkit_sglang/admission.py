@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sglang.srt.runtime_context import get_exec, get_serving, get_spec
+from sglang.srt.runtime_context import get_device, get_exec, get_serving, get_spec
 from sglang.srt.sampling.sampling_params import SamplingParams
 
 from samplerkit import SettingsError
@@ -15,7 +15,6 @@ from samplerkit_sglang import CONFIG
 from samplerkit_sglang.hooks import logger
 
 Reading = tuple[Mapping[str, Any], Capabilities, Request]
-
 _PARAMS = frozenset(SamplingParams.__struct_fields__)
 _OUR_NAMES = {"max_new_tokens": "max_tokens", "sampling_seed": "seed"}
 _LIMITS = {"temperature": (0.01, 100.0), "top_p": (1e-6, 1.0)}
@@ -24,6 +23,7 @@ _LIMITS = {"temperature": (0.01, 100.0), "top_p": (1e-6, 1.0)}
 def _capabilities(manager: Any) -> Capabilities:
     speculation = get_spec().speculative_algorithm
     without_processors = {
+        "--use-ray, whose schedulers load no plugin": get_device().use_ray,
         "--enable-watermark": get_exec().features.enable_watermark,
         "a diffusion model": get_exec().dllm.dllm_algorithm,
         "UNO speculative decoding": speculation == "UNO",
@@ -38,6 +38,7 @@ def _capabilities(manager: Any) -> Capabilities:
         keeps_seeds=False,
         no_chain=mode,
         no_state="speculative decoding" if speculation else None,
+        no_guard=mode if get_device().use_ray else None,
         no_writing=mode,
         runs_guard=True,
         fails_alone=True,
@@ -56,6 +57,8 @@ def _capabilities(manager: Any) -> Capabilities:
 class FrontEnd:
     def __init__(self, manager: Any) -> None:
         self.manager, self._usual = manager, _capabilities(manager)
+        if self._usual.no_guard and os.environ.get(CONFIG):
+            raise SettingsError(f"a policy cannot be used with {self._usual.no_guard}")
         self.server = Server(os.environ.get(CONFIG) or None, lambda: self._usual, logger)
         added = getattr(manager.tokenizer, "additional_stop_token_ids", None) or ()
         self._ends = {self._usual.eos_id, *added, *(manager.model_config.hf_eos_token_id or ())}

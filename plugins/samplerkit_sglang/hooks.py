@@ -26,6 +26,7 @@ def _hook(place: str, parameters: str, around: str | None = None) -> Hook:
 
 _MANAGER = "managers.tokenizer_manager:TokenizerManager"
 _BODY = "entrypoints.http_server:ORJSONRequest.json"
+_SAMPLING = "logits_output sampling_info return_logprob logprob_logits"
 _HOOKS = [
     _hook(f"{_MANAGER}.__init__", "", "front_end:start"),
     _hook(_BODY, "", "http:admit_body"),
@@ -35,7 +36,7 @@ _HOOKS = [
     _hook("managers.scheduler:Scheduler.__init__", "", "scheduler:start"),
     _hook("managers.scheduler:Scheduler._create_generation_req", "", "scheduler:receive"),
     _hook("sampling.sampling_batch_info:SamplingBatchInfo.set_launch_state", "reqs", "stage:add"),
-    _hook("layers.sampler:Sampler.forward", "logits_output logprob_logits", "stage:draw"),
+    _hook("layers.sampler:Sampler.forward", _SAMPLING, "stage:draw"),
     _hook("sampling.sampling_pipeline:VerifyStep.adjust", "logits_output", "stage:draw_for_drafts"),
     # `scheduler.Followed` overrides these three.
     _hook("managers.req:Req.update_finish_state", "new_accepted_len"),
@@ -64,13 +65,12 @@ def attach(config: str | None) -> None:
     if fault:
         logger.warning("samplerkit's settings cannot be used with %s", fault)
     wiring = Wiring("sglang", [_hook(_BODY, "", "hooks:refuse_settings")]) if fault else _WIRING
-    attach_once = cache(wiring.attach)
 
     # The engine applies other plugins' hooks next, and one of those could replace ours.
     @wrapt.patch_function_wrapper("sglang.srt.plugins.hook_registry", "HookRegistry.apply_hooks")
     def attach_last(apply_hooks: Any, *_: Any) -> None:
         apply_hooks()
-        attach_once()
+        wiring.attach()
 
 
 def require_hooks() -> None:

@@ -14,7 +14,6 @@ from samplerkit.engine.wiring import Call
 # Two keys of `custom_params`, which admission refuses from a client, and one of a finish reason.
 ORDER, TICKET, ENDING = "samplerkit_order", "samplerkit_ticket", "samplerkit_ending"
 LOST = "samplerkit: a table of this request has not reached the scheduler. Send it again."
-
 courier = Courier()
 
 

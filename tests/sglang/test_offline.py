@@ -137,6 +137,25 @@ def test_a_step_with_state_is_refused(engine):
         engine.generate("a", {"mirostat_mode": 2})
 
 
+def test_under_ray_a_policy_stops_the_start_and_settings_are_refused(engine, monkeypatch):
+    """Only the flag is set. Ray itself is not installed."""
+    from sglang.srt.runtime_context import get_device
+
+    from samplerkit_sglang.admission import FrontEnd
+
+    with get_device().override(use_ray=True):
+        monkeypatch.setattr(
+            engine.tokenizer_manager, "samplerkit", FrontEnd(engine.tokenizer_manager)
+        )
+        monkeypatch.setenv("SAMPLERKIT_CONFIG", '{"loop_guard": true}')
+        with pytest.raises(SettingsError, match="a policy cannot be used with --use-ray"):
+            FrontEnd(engine.tokenizer_manager)
+    for name, value in [("dry_multiplier", 1), ("loop_guard", True), ("thinking_token_budget", 1)]:
+        with pytest.raises(SettingsError, match=f"{name} cannot be used with --use-ray"):
+            engine.generate("a", {name: value})
+    assert len(engine.generate("a", GREEDY | {"max_new_tokens": 1})["output_ids"]) == 1
+
+
 def test_the_watchers_among_drafts(engine, tokenizer, mode, spied):
     prompt, closing = tokenizer.encode("<think> a"), tokenizer.encode(" Done.</think>")
     looping = GREEDY | {"logit_bias": {str(prompt[-1]): 100}, "max_new_tokens": 70}

@@ -71,9 +71,13 @@ class Wiring:
         self._outcomes: dict[Hook, str | None] = {}
         # The needs that all their hooks have been seen to meet. Each request asks after some.
         self._met: set[str] = set()
+        self._is_attached = False
 
     def attach(self) -> None:
         """Each hook waits for its module's import. One that does not fit is left out."""
+        if self._is_attached:
+            return
+        self._is_attached = True
         for hook in self.hooks:
             module = f"{self.package}.{hook.module}"
             wrapt.register_post_import_hook(partial(self._install, hook), module)
