@@ -1,5 +1,6 @@
 """In the engine's scheduler: what the workers are sent, and each step's verdicts."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -128,4 +129,11 @@ def _wrap_check_stop(module: ModuleType) -> None:
             return True
         return request.samplerkit.check(partial(stock, request, *args, **kwargs))
 
-    vars(module)["check_stop"] = check_stop
+    def with_known_parameters(request: Any, max_model_len: int) -> Any:
+        """Passing on `*args` would cost four times as much as the rest."""
+        if len(request._output_token_ids) < request.samplerkit_due:
+            return stock(request, max_model_len)
+        return check_stop(request, max_model_len)
+
+    are_known = [*inspect.signature(stock).parameters] == ["request", "max_model_len"]
+    vars(module)["check_stop"] = with_known_parameters if are_known else check_stop
