@@ -19,11 +19,14 @@ from samplerkit_vllm.routes import ROUTES
 
 ROUNDS = 300
 PROMPT = {"type": "token", "prompt_token_ids": [5] * 100}
+LIST = {"banned_strings": [f"phrase no. {n}" for n in range(2500)]}
+# Each makes the fields of the request with that number.
 CASES = {
-    "Nothing": {},
-    "The guard": {"loop_guard": True},
-    "DRY, min-p and XTC": {"dry_multiplier": 0.8, "min_p": 0.05, "xtc_probability": 0.5},
-    "A known list of 2,500 strings": {"banned_strings": [f"phrase no. {n}" for n in range(2500)]},
+    "Nothing": lambda _: {},
+    "The guard": lambda _: {"loop_guard": True},
+    "DRY, min-p and XTC": lambda _: {"dry_multiplier": 0.8, "min_p": 0.05, "xtc_probability": 0.5},
+    "A known list of 2,500 strings": lambda _: LIST,
+    "The same, with a new seed each time": lambda number: LIST | {"seed": number},
 }
 _names = map(str, count())
 
@@ -32,10 +35,11 @@ def ways(processor, fields):
     """For each entry: with the plugin, and with its wrappers taken off."""
     wrapped = processor.process_inputs
     route, handler = ROUTES["OpenAIServingCompletion"], SimpleNamespace()
+    plain, tuned = SamplingParams(), SamplingParams(extra_args=fields or None)
 
     async def offline(is_stock):
-        params = SamplingParams(extra_args=None if is_stock else fields or None)
-        (wrapped.__wrapped__ if is_stock else wrapped)(next(_names), PROMPT, params, ("generate",))
+        process, params = (wrapped.__wrapped__, plain) if is_stock else (wrapped, tuned)
+        process(next(_names), PROMPT, params, ("generate",))
 
     async def served(is_stock):
         request = CompletionRequest(prompt="a", **fields)
@@ -52,10 +56,11 @@ def ways(processor, fields):
 async def measure(processor):
     print("| A request that asks for | Entry | The engine, µs | The plugin adds |")
     print("|---|---|--:|--:|")
-    for label, fields in CASES.items():
-        for entry, send in ways(processor, fields).items():
+    for label, fields_of in CASES.items():
+        for entry in ("Offline", "HTTP"):
             times = {True: [], False: []}
-            for _ in range(ROUNDS):
+            for number in range(ROUNDS):
+                send = ways(processor, fields_of(number))[entry]
                 for is_stock, seconds in times.items():
                     start = time.perf_counter()
                     await send(is_stock)

@@ -157,9 +157,13 @@ class Engine:
         return error
 
     def platform_says(self, question: str) -> bool:
-        platform = self.module("platforms").current_platform
+        platform = self._platform
         # For a method that its release lacks, the instance gives None and a warning.
         return hasattr(type(platform), question) and bool(getattr(platform, question)())
+
+    @cached_property
+    def _platform(self) -> Any:
+        return self.module("platforms").current_platform
 
     def uses_runner_v2(self, config: Any) -> bool:
         return bool(getattr(config, "use_v2_model_runner", True))

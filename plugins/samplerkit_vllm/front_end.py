@@ -175,6 +175,8 @@ def params_for_engine(engine: Engine, params: Any, plan: Plan) -> Any:
         return params
     params = copy(params)
     params.extra_args = theirs or None
+    if not is_changed:
+        return params
     if plan.engine:
         for name, value in (plan.engine | dict(engine.own_fields)).items():
             setattr(params, name, copy(value))
@@ -183,7 +185,6 @@ def params_for_engine(engine: Engine, params: Any, plan: Plan) -> Any:
         params.logit_bias = (params.logit_bias or {}) | dict.fromkeys(plan.bans, -math.inf)
     for name in {*plan.budgets, *plan.ceilings}:
         setattr(params, name, plan.budget(name, getattr(params, name)))
-    params = params.clone()
     vars(params).pop("sampling_type", None)
     # The engine's own checks, which would otherwise fail later, where they stop its loop.
     params.__post_init__()
@@ -194,8 +195,8 @@ def add_parcels(request: Any, admitted: Admitted) -> None:
     """For a request that the engine has processed: only then are its prompt and end ids known."""
     params, embeds, plan = request.sampling_params, request.prompt_embeds, admitted.plan
     parcels = {}
-    if rules := plan.watch_rules(params.all_stop_token_ids):
-        parcels["watch"] = rules.export()
+    if watch := plan.watch_parcel(params.all_stop_token_ids):
+        parcels["watch"] = watch
     if plan.chain is not None:
         length = len(request.prompt_token_ids if embeds is None else embeds)
         chain = plan.start(length, params.all_stop_token_ids)

@@ -1,5 +1,6 @@
 """A client sends the same settings again and again, so a server keeps its latest plans."""
 
+import io
 import pickle
 import threading
 from collections.abc import Collection, Mapping
@@ -28,11 +29,15 @@ def key_of(
     fields: Mapping[str, Any], request: Request, end_ids: Collection[int] = ()
 ) -> bytes | None:
     """None where a program has put objects of its own among the fields."""
+    read = [item for item in fields.items() if item[0] not in _TEXTS]
+    pickler = pickle.Pickler(key := io.BytesIO())
+    # Noting which objects it has seen would take most of the time for a long list of strings.
+    pickler.fast = True
     try:
-        read = [item for item in fields.items() if item[0] not in _TEXTS]
-        return pickle.dumps((read, vars(request), end_ids))
-    except (pickle.PickleError, AttributeError, RecursionError, TypeError):
+        pickler.dump((read, vars(request), end_ids))
+    except (pickle.PickleError, AttributeError, RecursionError, TypeError, ValueError):
         return None
+    return key.getvalue()
 
 
 class KnownPlans:

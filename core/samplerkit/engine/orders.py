@@ -43,8 +43,8 @@ class Ending(NamedTuple):
 def order_of(plan: Plan, end_ids: Iterable[int], calls: Calls) -> Order | None:
     """None if the scheduler has nothing to do for this request."""
     ends, parcels = frozenset(end_ids), {}
-    if rules := plan.watch_rules(ends):
-        parcels["watch"] = rules.export()
+    if watch := plan.watch_parcel(ends):
+        parcels["watch"] = watch
     if plan.chain is not None:
         parcels["chain"] = plan.start(end_ids=ends).export()
     return Order(parcels, calls, plan.draws) if parcels or plan.draws else None

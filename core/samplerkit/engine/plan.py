@@ -19,6 +19,7 @@ from samplerkit.runtime.recipe import Recipe
 from samplerkit.settings import Settings
 from samplerkit.steps import active_steps
 from samplerkit.steps.builtin.temperature import is_greedy
+from samplerkit.text.parcels import Parcel
 from samplerkit.text.token_set import LARGEST_VOCABULARY
 from samplerkit.text.vocabulary import Tokens
 
@@ -54,6 +55,7 @@ class Plan:
     _rules: dict[frozenset[int], WatchRules | None] = field(
         default_factory=dict, init=False, compare=False
     )
+    _parcels: dict[frozenset[int], Parcel] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -116,6 +118,16 @@ class Plan:
             _make_room(self._rules)
             rules = self._rules[ends] = self._new_rules(ends)
             return rules
+
+    def watch_parcel(self, end_ids: Iterable[int]) -> Parcel | None:
+        """Those rules, exported for another process."""
+        ends = frozenset(end_ids)
+        if (rules := self.watch_rules(ends)) is None:
+            return None
+        if (parcel := self._parcels.get(ends)) is None:
+            _make_room(self._parcels)
+            parcel = self._parcels[ends] = rules.export()
+        return parcel
 
     def check_closings(self) -> None:
         """Refuses a message or marker that cannot close a thought, before a stream has begun."""

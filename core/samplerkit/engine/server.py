@@ -81,8 +81,7 @@ class Server:
             # If the model's own markers are at fault, a request that needs them is told.
             with suppress(SettingsError):
                 plan = admit(_WATCHERS, {}, replace(engine, runs_guard=True, no_guard=None))
-                if rules := plan.watch_rules():
-                    rules.export()
+                plan.watch_parcel(())
 
     def policy(self) -> Policy:
         """Read again if one of its files has changed. After a bad edit, the last good one."""
@@ -113,7 +112,7 @@ class Server:
             return known
 
         def build(plan: Plan) -> None:
-            plan.watch_rules(end_ids)
+            plan.watch_parcel(end_ids)
             if plan.chain is not None:
                 plan.start(end_ids=end_ids or _NO_END_YET)
 
@@ -159,6 +158,6 @@ def _size(fields: Any) -> int:
     size = len(fields)
     for value in settings_in(fields).values() if size <= _LIGHT else ():
         if isinstance(value, str | list):
-            items = value[:_LIGHT] if isinstance(value, list) else ()
+            items = value if isinstance(value, list) and len(value) <= _LIGHT else ()
             size += len(value) + sum(len(item) for item in items if isinstance(item, str))
     return size
