@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import nox
@@ -80,21 +79,25 @@ def quick(session):
 
 @nox.session(venv_backend="none")
 def rest(session):
-    """All but `quick`: the engines one at a time, and meanwhile the other sessions."""
-    first, *later = ENGINES
-    command = [sys.executable, "-m", "nox"]
-    with tempfile.TemporaryFile("w+") as log, ThreadPoolExecutor(1) as beside:
-        run_aside = partial(subprocess.call, stdout=log, stderr=log)
-        aside = ["nice", "-n5", *command]
-        # Collecting their tests installs the later engines and compiles their bytecode.
-        prepared = beside.submit(run_aside, [*aside, "-s", *later, "--", "--collect-only", "-q"])
-        library = beside.submit(run_aside, [*aside, "--tags", "library"])
-        failed = [subprocess.call([*command, "-s", first]), prepared.result()]
-        failed += [subprocess.call([*command, "-R", "-s", *later]), library.result()]
+    """All but `quick`, two at a time, since a session keeps about one core busy."""
+    longest, *others = (["-s", name] for name in ENGINES)
+    # The library's sessions share what they install, so they run one after another.
+    selections = [longest, ["--tags", "library"], *others]
+    with ThreadPoolExecutor(2) as pool:
+        exit_codes = list(pool.map(run_nox, selections))
+    if failed := [it[-1] for it, code in zip(selections, exit_codes, strict=True) if code]:
+        session.error(f"failed: {', '.join(failed)}")
+
+
+def run_nox(selection):
+    """Its output is printed at its end, so that two runs do not mix theirs."""
+    # Not a pipe, which a process that an engine has left behind would keep open.
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        command = [sys.executable, "-m", "nox", *selection]
+        exit_code = subprocess.call(command, stdout=log, stderr=log)
         log.seek(0)
         print(log.read(), flush=True)
-    if any(failed):
-        session.error("see the failed sessions above")
+    return exit_code
 
 
 @nox.session(python=PYTHON, tags=["library"])
