@@ -15,6 +15,8 @@ from tests.support.environment import ROOT
 from tests.support.manual import blocks
 
 PINS = ROOT / "tests/environments"
+# The others hold clients and build tools, beside which samplerkit is not installed.
+OUR_PINS = sorted({*PINS.glob("*.txt")} - {PINS / "clients.txt", PINS / "vllm-source.txt"})
 LINKS = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
 
 
@@ -55,16 +57,16 @@ def metadata_file(wheel, name):
 def test_the_wheel_is_whole(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
     packages = [path.parent for path in ROOT.glob("*/samplerkit*/__init__.py")]
-    assert len(packages) == 7
+    assert len(packages) == 8
     assert {f"{package.name}/py.typed" for package in packages} <= names
     assert {"samplerkit_patches.pth", "samplerkit/config/presets/creative.toml"} <= names
     assert not [name for name in names if name.startswith("tests") or "__pycache__" in name]
     groups = ["vllm.general_plugins", "vllm.logits_processors", "aphrodite.general_plugins"]
-    for group in ["console_scripts", "samplerkit", *groups]:
+    for group in ["console_scripts", "samplerkit", "sglang.srt.plugins", *groups]:
         assert f"[{group}]" in metadata_file(wheel, "entry_points.txt").decode()
 
 
-@pytest.mark.parametrize("pins", sorted(PINS.glob("*.txt")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("pins", OUR_PINS, ids=lambda path: path.stem)
 def test_it_moves_no_pin_of_an_engines_environment(wheel, pins):
     pairs = (line.split()[0].split("==") for line in pins.read_text().splitlines())
     pinned = {canonicalize_name(name): version for name, version in pairs}
