@@ -1,9 +1,11 @@
 """The memory that a large ban list adds to a request with many children or prompts.
 
-A real vLLM server has the list in a preset. Each request goes to it without the preset and then
-with it. The figure is the peak of the resident memory of all its processes, over what they had.
+Each request goes to a new vLLM server without the list, and to one whose policy forces it. The
+figures are the resident memory of all its processes before the request, and their peak over that.
 """
 
+import contextlib
+import io
 import json
 import random
 import tempfile
@@ -31,7 +33,7 @@ def megabytes():
 
 
 def measure(client, body):
-    """The growth in MB, and the slowest answer of /health meanwhile in ms."""
+    """The memory and its growth in MB, and the slowest answer of /health meanwhile in ms."""
     before, peak, slowest = megabytes(), 0, 0
     with ThreadPoolExecutor(1) as pool:
         reply = pool.submit(client.post, "/v1/completions", json=body)
@@ -41,32 +43,28 @@ def measure(client, body):
             slowest, peak = max(slowest, time.perf_counter() - start), max(peak, megabytes())
             time.sleep(0.05)
     reply.result().raise_for_status()
-    return peak - before, slowest * 1e3
+    return before, peak - before, slowest * 1e3
+
+
+def on_a_new_server(presets, body):
+    """A server keeps memory that it has freed, which would hide the next request's needs."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        policy = Path(folder, "policy.json")
+        policy.write_text(json.dumps({"presets": presets}))
+        options = {"additional_config": {"samplerkit": str(policy)}, "max_num_seqs": 64}
+        with vllm_engine.serve(**options) as url, httpx.Client(base_url=url, timeout=900) as client:
+            plain = {"model": MODEL, "prompt": "Hi", "max_tokens": 2}
+            client.post("/v1/completions", json=plain).raise_for_status()
+            return measure(client, plain | body | {"preset": "measured"})
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        policy = Path(folder, "policy.json")
-        preset = {"force": {"banned_strings": largest_list()}}
-        policy.write_text(json.dumps({"presets": {"bans": preset}}))
-        options = {"additional_config": {"samplerkit": str(policy)}, "max_num_seqs": 64}
-        print("| Request | List | Memory added, MB | Slowest /health, ms |\n|---|---|--:|--:|")
-        for label, fields in REQUESTS.items():
-            # A server keeps memory that it has freed, which would hide the next request's needs.
-            for has_list in (False, True):
-                with vllm_engine.serve(**options) as url:
-                    client = httpx.Client(base_url=url, timeout=900)
-                    plain = {"model": MODEL, "prompt": "Hi", "max_tokens": 2}
-                    client.post("/v1/completions", json=plain).raise_for_status()
-                    body = plain | fields | ({"preset": "bans"} if has_list else {})
-                    grown, slowest = measure(client, body)
-                row = (
-                    label,
-                    "10,000 strings" if has_list else "None",
-                    f"{grown:.0f}",
-                    f"{slowest:.0f}",
-                )
-                print("|", " | ".join(row), "|", flush=True)
+    lists = {"None": {}, "10,000 strings": {"force": {"banned_strings": largest_list()}}}
+    print("| Request | List | Before, MB | Added | Slowest /health, ms |\n|---|---|--:|--:|--:|")
+    for label, body in REQUESTS.items():
+        for name, preset in lists.items():
+            before, added, slowest = on_a_new_server({"measured": preset}, body)
+            print(f"| {label} | {name} | {before:.0f} | {added:.0f} | {slowest:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

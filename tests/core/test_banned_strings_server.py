@@ -37,6 +37,15 @@ def test_a_list_that_the_engine_applies_itself_replaces_the_default():
     assert forced.chain.banned_strings == ("ours",)
 
 
+def test_a_policys_lists_are_compiled_at_start():
+    vocabulary = Vocabulary("abc", (), lambda _: [])
+    default, for_tools, preset = ({"banned_strings": [text]} for text in ("ab", "bc", "ca"))
+    policy = default | {"for_tools": for_tools, "presets": {"rp": {"force": preset}}}
+    Server(policy, lambda: Capabilities(tokenizer=vocabulary), logging.getLogger())
+    compiled = [phrases.is_compiled(vocabulary, (it,), "start") for it in ("ab", "bc", "ca", "cc")]
+    assert compiled == [True, True, True, False]
+
+
 def test_a_server_without_a_tokenizer_refuses_them():
     with pytest.raises(ValueError, match="banned_strings needs a tokenizer"):
         admit(SENT, {}, Capabilities())

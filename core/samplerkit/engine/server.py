@@ -64,6 +64,7 @@ class Server:
         self._policy = LivePolicy(config, capabilities, logger)
         self._capabilities, self._known = capabilities, KnownPlans()
         self.read_vocabulary()
+        self._compile_policys_phrases()
         # One thread each. More would only take the interpreter from the event loop, and with a
         # single queue, requests with large settings would hold up all the others.
         self._light = ThreadPoolExecutor(1, "samplerkit")
@@ -82,6 +83,14 @@ class Server:
             with suppress(SettingsError):
                 plan = admit(_WATCHERS, {}, replace(engine, runs_guard=True, no_guard=None))
                 plan.watch_parcel(())
+
+    def _compile_policys_phrases(self) -> None:
+        """A long list takes a second, for which its first request need not wait."""
+        policy, engine = self._policy.latest, self._capabilities()
+        presets = (Request(model=name) for name in policy.presets)
+        for request in (Request(), Request(calls_tools=True), *presets):
+            if _has_new_phrases(plan := admit({}, policy, engine, request)):
+                _build_tables(plan, ())
 
     def policy(self) -> Policy:
         """Read again if one of its files has changed. After a bad edit, the last good one."""
@@ -111,24 +120,19 @@ class Server:
         ):
             return known
 
-        def build(plan: Plan) -> None:
-            plan.watch_parcel(end_ids)
-            if plan.chain is not None:
-                plan.start(end_ids=end_ids or _NO_END_YET)
-
         def work() -> tuple[Policy, Plan, bool]:
             policy = self.policy()
             plan = self._known.find(key, policy, capabilities)
             plan = plan or admit(fields, policy, capabilities, request)
             if not (is_slow := _has_new_phrases(plan)):
-                build(plan)
+                _build_tables(plan, end_ids)
             return policy, plan, is_slow
 
         def compile_phrases(plan: Plan) -> None:
             # A request before it in this queue may have had the same list.
             if _has_new_phrases(plan):
-                self._compiler_pace.run(lambda: build(plan))
-            build(plan)
+                self._compiler_pace.run(lambda: _build_tables(plan, end_ids))
+            _build_tables(plan, end_ids)
 
         run = asyncio.get_running_loop().run_in_executor
         if _size(fields) + _size(request.extra) <= _LIGHT:
@@ -139,6 +143,12 @@ class Server:
             await run(self._compiler, compile_phrases, plan)
         self._known.keep(key, policy, plan)
         return plan
+
+
+def _build_tables(plan: Plan, end_ids: Collection[int]) -> None:
+    plan.watch_parcel(end_ids)
+    if plan.chain is not None:
+        plan.start(end_ids=end_ids or _NO_END_YET)
 
 
 def _has_new_phrases(plan: Plan) -> bool:
