@@ -15,6 +15,8 @@ from samplerkit.engine import Plan
 
 STORY = "It was late, and the children asked for a story. So she began. Once upon a time, a very"
 LENGTH, ROUNDS = 48, 5
+# On a CPU the engine is slow, and these have enough stories for 100 matches.
+HEROES = ban_quality.HEROES[:3]
 # Nearly every token has one of these.
 VOWELS = {"banned_strings": [*"aeiou"], "banned_strings_match": "anywhere"}
 
@@ -30,7 +32,11 @@ def generating(llm, rewinds):
         ]
         # Otherwise each run would read fewer prompts than the one before it.
         llm.reset_prefix_cache()
-        with patch.object(Plan, "rewinds", Plan.rewinds if rewinds else False):
+        with (
+            patch.object(Plan, "rewinds", Plan.rewinds if rewinds else False),
+            # A plan that was kept from the other way would have that one's watchers.
+            patch("samplerkit.engine.server.key_of", return_value=None),
+        ):
             return [it.outputs[0].text for it in llm.generate(prompts, params, use_tqdm=False)]
 
     return generate
@@ -73,7 +79,8 @@ def main():
         if dictionary:
             masking, rewinding = generating(llm, False), generating(llm, True)
             ways = {"Masking": masking, "Rewinding": rewinding}
-            ban_quality.measure(masking, ways, ban_quality.read_dictionary(dictionary))
+            with patch.object(ban_quality, "HEROES", HEROES):
+                ban_quality.measure(masking, ways, ban_quality.read_dictionary(dictionary))
         print_neighbours(llm)
 
 
