@@ -1,4 +1,7 @@
-"""Banned strings in a real vLLM: the prose, the speed, and what rewinds cost a neighbour."""
+"""Banned strings in a real vLLM: the prose, the speed, and what rewinds cost a neighbour.
+
+On a CPU the engine samples in Triton's interpreter, so with a dictionary this takes half an hour.
+"""
 
 import argparse
 import statistics
