@@ -17,7 +17,7 @@ from benchmarks import ban_quality, workloads
 from samplerkit.engine import Plan
 
 STORY = "It was late, and the children asked for a story. So she began. Once upon a time, a very"
-LENGTH, ROUNDS = 48, 5
+LENGTH, ROUNDS = 48, 3
 # On a CPU the engine is slow, and these have enough stories for 100 matches.
 HEROES = ban_quality.HEROES[:3]
 # Nearly every token has one of these.
