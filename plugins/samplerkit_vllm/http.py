@@ -71,7 +71,7 @@ async def admit_on(route: Route, front: FrontEnd, handler: Any, request: Any) ->
         admitted = Admitted(plan, facts.calls, hides_cause=route.converts)
         setattr(owner, xargs, theirs | {payload.TICKET: ticket_for(request, admitted)})
     if not route.takes_params:
-        _leave_engines_share(engine, request, plan.engine, is_forwarded=route.renders)
+        _set_native_fields(engine, request, plan.engine, is_forwarded=route.renders)
     report(plan)
 
 
@@ -127,10 +127,10 @@ def _sent_fields(engine: Engine, request: Any, dropped: Mapping[str, Any]) -> Ma
     return engine.translate({**(request.model_extra or {}), **known, **dropped})
 
 
-def _leave_engines_share(
+def _set_native_fields(
     engine: Engine, request: Any, values: Mapping[str, Any], is_forwarded: bool
 ) -> None:
-    """So that the engine refuses no value which is the chain's to apply."""
+    """Set what the engine is to apply, so that it refuses no value which the chain applies."""
     if values:
         present = {*type(request).model_fields, *(request.model_extra or ())}
         for name, value in {**values, **engine.own_fields}.items():
