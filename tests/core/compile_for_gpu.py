@@ -102,8 +102,7 @@ def main(backend, arch, warp_size):
     )
     triton.runtime.driver.set_active(driver)
     launches.Kernel.start = start_both_ways
-    options, device = launches._options, torch.device("cuda" if backend == "cuda" else "cpu")
-    launches._options = lambda _, *rest: options(device, *rest)
+    launches._is_nvidia = lambda _: backend == "cuda"
     fault, at_start = self_test.find_fault(torch.device("cpu"), VOCAB), binaries()
     # No kernel has run, so the self-test cannot have passed.
     if not fault.startswith("disagree"):

@@ -154,6 +154,35 @@ def test_a_later_exception_is_logged_and_ends_only_that_request(run, caplog):
     assert caplog.text.count("samplerkit ends a request") == 1
 
 
+def test_the_steps_after_the_one_that_raised_spare_its_neighbour_too(run):
+    logits, dry = torch.tensor([[0.0, 1, 2]] * 2), {"dry_multiplier": 1, "dry_allowed_length": 1}
+    with registered(FailsAt()):
+        chains = [Chain(dry | {"fails_at": 2, "order": ["fails_at", "dry"]}), Chain(dry)]
+        result = run(logits, [[0, 1, 0]] * 2, chains)
+    assert chains[0].error is not None
+    assert_same(result[1], [0, 0, 2])
+
+
+def test_a_stateful_step_that_raises_costs_its_neighbour_no_draw():
+    class FailingTally(Tally):
+        def reshape(self, rows, state):
+            if ((rows.setting("prompt_length") == 1) & (rows.positions == 3)).any():
+                raise ZeroDivisionError("on purpose")
+            return super().reshape(rows, state)
+
+    tokens, zeros = torch.zeros((2, 9), dtype=torch.int32), torch.zeros(2, dtype=torch.int32)
+    with registered(FailingTally()):
+        slots, tallies = DeviceSlots(tokens, zeros, 3, 0, tokens.new_zeros), []
+        for slot in range(2):
+            slots.assign(slot, Chain({"tally": True}, prompt_length=slot, end_ids=[0]))
+        for position in range(5):
+            rows = StepRows(np.arange(2), torch.arange(2), zeros + position, zeros, zeros)
+            slots.apply(logits := torch.zeros(2, 3), rows)
+            tallies.append(logits[0, 0].item())
+    assert slots.chains[1].error is not None
+    assert tallies == [1, 2, 3, 4, 5]
+
+
 @pytest.mark.triton
 def test_and_in_an_engines_slots_it_is_not_run_again(caplog):
     with registered(FailsAt()):

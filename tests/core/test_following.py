@@ -203,6 +203,35 @@ def test_the_state_is_that_of_the_draws_which_the_history_still_has(
         plain.settings = settings
 
 
+@pytest.mark.parametrize(("dropped", "pattern"), [(1, "w"), (2, "w"), (3, "wkw"), (3, "wkk")])
+def test_a_request_that_returns_with_other_tokens_counts_none_of_them(path, dropped, pattern):
+    """In the pattern, a token is written or is kept as it was."""
+    engine, history, plain = Engine(path), [A, B], definitions.Request(ADAPTIVE_P)
+    chain = Chain(ADAPTIVE_P, prompt_length=2)
+    engine.slots.assign(0, chain)
+    for _ in range(6):
+        history.append(int(engine.row(history).argmax()))
+    engine.tokens[0, len(history) - 1] = history[-1]
+    for length in range(2, len(history) - dropped + 1):
+        plain(model(history[:length]), history[:length])
+    tail = zip(history[-dropped:], pattern, strict=False)
+    history[-dropped:] = [old if kind == "k" else (old + 1) % len(TEXTS) for old, kind in tail]
+    engine.slots.assign(1, chain)
+    plain.settings = ADAPTIVE_P | {"adaptive_decay": 1}
+    assert_same(engine.row(history, slot=1), plain(model(history), history))
+
+
+@pytest.mark.parametrize("path", ["torch"], indirect=True)
+def test_wider_logits_leave_memory_that_can_be_assigned_outside_inference_mode(path):
+    engine = Engine(path)
+    engine.slots = DeviceSlots(
+        engine.tokens, engine.tokens[:, 0].clone(), 4, 0, MappedMemory(engine.device)
+    )
+    for slot in range(2):
+        engine.slots.assign(slot, Chain(MIROSTAT))
+        assert_same(engine.row([A], slot), definitions.Request(MIROSTAT)(model([A]), [A]))
+
+
 @pytest.mark.parametrize("path", ["host", "torch"], indirect=True)
 def test_a_rewind_may_be_1024_tokens_deep(path):
     engine, history, rows = Engine(path), [A], []

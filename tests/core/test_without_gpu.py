@@ -99,6 +99,13 @@ def test_apply_sends_its_table_only_once():
     assert (first.count("copy_"), second) == (2, ["copy_", *DRY_PASSES, *FUSED_PASSES])
 
 
+def test_requests_that_come_one_by_one_do_not_each_keep_a_large_table():
+    chains = [Chain({"dry_multiplier": 1, "dry_breaker_ids": [2_000_000]}) for _ in range(3)]
+    for chain in chains:
+        record_apply([chain])
+    assert [chain.last_table is not None for chain in chains] == [False, False, True]
+
+
 @pytest.mark.parametrize("rows", [1, 300])
 def test_the_parts_of_a_reply_take_one_launch_for_the_batch(rows):
     def launched(settings):

@@ -20,7 +20,7 @@ The *memory* of a stateful step is int32 words too:
     POSITIONS   the position of each
     DRAWN_AT    the position of the latest draw
     PENDING     the drawn token's log-probability, if LOG_P does not have it
-    DRAWN       the token that PENDING is for
+    DRAWN       in memory that was saved and loaded, the token that PENDING is for, or -1
     NEWEST      for each state, the newest token at its position
     LOG_P       each token's log-probability; then, for each, the position at which that held
 """

@@ -47,7 +47,7 @@ class Part(IntEnum):
 
 
 def last_turn(table: Any, prompt: Any) -> int:
-    """Where the prompt's last turn starts. numba compiles this too."""
+    """Where the prompt's last turn starts."""
     count, classes, flags = table[TOKEN_COUNT], table[CLASSES], table[TURN_FLAGS]
     for at in range(len(prompt) - 1, 0, -1):
         if 0 <= prompt[at] < count and table[flags + table[classes + prompt[at]]]:
@@ -56,10 +56,7 @@ def last_turn(table: Any, prompt: Any) -> int:
 
 
 def read_part(table: Any, state: int, tokens: Any, start: int, end: int) -> tuple[int, int]:
-    """Reads until the part changes, or to `end`. Returns the position and the state then.
-
-    numba compiles this too.
-    """
+    """Reads until the part changes, or to `end`. Returns the position and the state then."""
     count, classes, width = table[TOKEN_COUNT], table[CLASSES], table[CLASS_COUNT]
     moves, parts = table[MOVES], table[STATES] + PART
     for at in range(start, end):
@@ -74,7 +71,7 @@ def read_part(table: Any, state: int, tokens: Any, start: int, end: int) -> tupl
 
 
 class _Skimmer:
-    """The two functions above for Python, where a set skips ordinary text ten times faster."""
+    """Calls the two functions above only where a set, which is ten times faster, finds a need."""
 
     def __init__(self, table: Ids) -> None:
         self._table, self.words = table, table.data
@@ -114,9 +111,7 @@ class PartReader:
 
     def __init__(self, table: Ids, prompt: Any) -> None:
         self._skimmer = _skimmer_of(table)
-        self.state, at = 0, self._skimmer.last_turn(prompt)
-        while at < len(prompt):
-            at, self.state = self._skimmer.read_part(self.state, prompt, at, len(prompt))
+        self.state = state_after(table, 0, prompt, self._skimmer.last_turn(prompt))
         self.state = self._word(AFTER_PROMPT)
         self.position = 0
         # Where each stretch of one part starts, that part, and the tokens of thought before it.
@@ -173,6 +168,13 @@ class PartReader:
 
     def _word(self, word: int) -> int:
         return word_of(self._skimmer.words, self.state, word)
+
+
+def state_after(table: Ids, state: int, tokens: Any, start: int = 0) -> int:
+    skimmer = _skimmer_of(table)
+    while start < len(tokens):
+        start, state = skimmer.read_part(state, tokens, start, len(tokens))
+    return state
 
 
 def word_of(table: Any, state: int, word: int) -> int:

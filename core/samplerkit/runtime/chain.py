@@ -136,8 +136,10 @@ class Chain:
         if part is Part.ANSWER or len(self.recipe.samplers) == 1:
             return self
         if part not in self._in_parts:
-            self._in_parts[part] = copy.copy(self)
-            self._in_parts[part]._use(self.recipe.samplers[part])
+            other = self._in_parts[part] = copy.copy(self)
+            # With this chain's, the copy would refer to itself and outlive the request.
+            other._in_parts = {}
+            other._use(self.recipe.samplers[part])
         return self._in_parts[part]
 
     def __getstate__(self) -> dict[str, Any]:

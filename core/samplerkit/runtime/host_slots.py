@@ -23,6 +23,7 @@ class HostSlots(Slots[StepState]):
         apply(logits, histories, chains, inplace=True)
 
     def _save_state(self, slot: int, chain: Chain) -> StepState:
+        chain.state.interrupt(self._tokens[slot].numpy())
         return chain.state
 
     def _load_state(self, slot: int, chain: Chain, state: StepState | None) -> None:

@@ -27,7 +27,10 @@ def run_row(logits: Floats, history: History, chain: Chain, steps: Iterable[Step
         if step.reads_history or math.isfinite(row.best):
             if kernel := step.cpu_kernel:
                 kernel(row)
-            elif chain.error is None:
+            else:
                 whole = torch.from_numpy(row.edit()).unsqueeze(0)
                 run_plain_step(step, whole, ids, row.position, chain)
+                # A chain that has failed has lost its steps.
+                if chain.error is not None:
+                    break
     row.edit()

@@ -108,28 +108,32 @@ def _fault_in_steps(device: torch.device, vocab_size: int) -> str | None:
 
 
 def _fault_in_slots(device: torch.device, vocab_size: int) -> str | None:
-    """The pass before the steps: a thought that ends, a retry's ban, and written tokens."""
+    """The pass before the steps: a thought that ends, a draft, a retry's ban and written tokens."""
     history = [*_HISTORY[:3], _THOUGHT_START, *_HISTORY[:6], _THOUGHT_END, *_HISTORY[:3]]
-    given = np.array([_logits(vocab_size)] * len(_IN_SLOTS))
-    tokens = upload(np.array([history] * len(given), np.int32), device)
-    zeros, slots = tokens.new_zeros(len(given)), upload(np.arange(len(given)), device)
-    both = [
-        BatchedSlots(tokens, zeros, vocab_size, 0, tokens.new_zeros, fuse) for fuse in (True, False)
-    ]
-    for each in both:
+    # The first request has a second row, for a draft that ends its thought.
+    slots, drafts = np.array([0, 0, 1]), np.array([0, 1, 0])
+    tokens = upload(np.array([history] * len(_IN_SLOTS), np.int32), device)
+    lengths = tokens.new_zeros(len(_IN_SLOTS))
+    on_kernels, in_torch = (
+        BatchedSlots(tokens, lengths, vocab_size, 1, tokens.new_zeros, fuse)
+        for fuse in (True, False)
+    )
+    for each in (on_kernels, in_torch):
         for slot, settings in enumerate(_IN_SLOTS):
             chain = Chain(settings | {"seed": 2}, _marked_alphabet(), _PROMPT_LENGTH, end_ids=[1])
             chain.retry = np.array([5, 0, 2], np.int32)
             each.assign(slot, chain)
-    agree = np.ones(len(given), bool)
+    given, agree = np.array([_logits(vocab_size)] * len(slots)), np.ones(len(slots), bool)
     for length in (4, 5, len(history)):
-        fed = tokens.select(1, length - 1).contiguous()
-        rows = StepRows(np.arange(len(given)), slots, zeros + length - 1, fed, zeros)
-        actual, expected = (upload(given.copy(), device) for _ in both)
-        for each, logits in zip(both, (actual, expected), strict=True):
-            each.apply(logits, rows)
+        fed = np.where(drafts, _THOUGHT_END, history[length - 1])
+        columns = (upload(it, device) for it in (slots, length - 1 + drafts, fed, drafts))
+        rows = StepRows._make([np.unique(slots), *columns, None])
+        actual, expected = (upload(given.copy(), device) for _ in range(2))
+        on_kernels.apply(actual, rows)
+        in_torch.apply(expected, rows)
         agree &= _rows_agree(actual, expected)
-    return None if agree.all() else f"disagree with plain torch on {_IN_SLOTS[agree.argmin()]}"
+    request = _IN_SLOTS[slots[agree.argmin()]]
+    return None if agree.all() else f"disagree with plain torch on {request}"
 
 
 def _rows_agree(actual: torch.Tensor, expected: torch.Tensor) -> Any:

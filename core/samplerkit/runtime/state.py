@@ -18,12 +18,24 @@ class StepState:
         self._distributions: dict[int, Any] = {}
         # The newest token at each position, where the history is on the host.
         self._tokens: dict[int, int] = {}
+        # From `interrupt` until the next `follow`: the token of the latest draw.
+        self._drawn: int | None = None
+
+    def interrupt(self, tokens: Ids) -> None:
+        """The request leaves its slot, which has these tokens. It may return with others."""
+        if self._drawn is None and self._distributions:
+            latest = max(self._distributions)
+            self._distributions = {latest: self._distributions[latest]}
+            self._drawn = int(tokens[min(latest, len(tokens) - 1)])
 
     def follow(self, history: Ids) -> None:
         """Forget what came after the point where `history` leaves the one seen so far."""
         position = len(history)
         is_next = position - 1 == max(self._distributions, default=None)
-        for at in [position - 1] if is_next else sorted(self._tokens):
+        drawn, self._drawn = self._drawn, None
+        if drawn is not None and drawn != history[-1]:
+            self._distributions = {}
+        for at in [position - 1] if is_next and drawn is None else sorted(self._tokens):
             if at <= position and at in self._tokens and self._tokens[at] != history[at - 1]:
                 for table in (self._states, self._distributions, self._tokens):
                     for later in [known for known in table if known >= at]:

@@ -1,7 +1,5 @@
 """Compiling the kernels at engine start, so that no request waits for a compiler."""
 
-from importlib import import_module
-
 import torch
 
 from samplerkit.runtime import self_test
@@ -14,6 +12,5 @@ def warm_up(vocab_size: int = 64, device: torch.device | str = "cpu") -> None:
     chains = [*map(self_test.chain_of, self_test.examples())]
     logits = torch.zeros((len(chains), 32), dtype=torch.float32, device="cpu")
     apply(logits, [[0]] * len(chains), chains)
-    import_module("samplerkit.reply.parts_cpu")
     # A tensor's device has an index, as those of the engine's logits will.
     self_test.kernels_work(torch.empty(0, device=device).device, vocab_size)

@@ -32,7 +32,7 @@ INDICES = types.int64[::1]
 IDS32 = types.Array(types.int32, 1, "C", readonly=True)
 IDS64 = types.Array(types.int64, 1, "C", readonly=True)
 
-_ROOT, _SOURCES = Path(__file__).parents[2], ("backends", "reply", "steps", "text")
+_ROOT, _SOURCES = Path(__file__).parents[2], ("backends", "steps", "text")
 
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}

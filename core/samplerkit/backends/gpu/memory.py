@@ -19,25 +19,30 @@ def follow(row: Row, history: History) -> None:
     """After a rewind or written tokens, go back to the latest state that the history still has."""
     memory, previous = row.memory + tl.load(row.place + _MEMORY), row.length - 1
     newest, before = read(history, previous, True), read(history, previous - 1, True)
-    follows = tl.load(memory + _DRAWN_AT) == previous
-    follows &= tl.load(memory + _NEWEST + (previous & _IN_RING)) == before
-    is_drawn = tl.load(memory + _DRAWN) == newest
-    if ~follows:
+    now, drawn = row.length & _IN_RING, tl.load(memory + _DRAWN)
+    is_next = tl.load(memory + _DRAWN_AT) == previous
+    is_resumed = drawn != _BLANK
+    # Usually the history has only grown by the token that was drawn.
+    if is_resumed | ~is_next | (tl.load(memory + _NEWEST + (previous & _IN_RING)) != before):
+        # The states count up to the first whose token the history no longer has.
         entries = tl.arange(0, _RING)
         positions = tl.load(memory + _POSITIONS + entries)
         differs = read(history, positions - 1, True) != tl.load(memory + _NEWEST + entries)
         end = tl.min(tl.where(differs & (positions > 0), positions, row.length + 1), 0)
         positions = tl.where(positions < tl.minimum(end, row.length + 1), positions, _BLANK)
         latest = tl.max(positions, 0)
+        follows = is_next & (latest == previous)
+        # With no draw to count, the latest state becomes this position's.
         state = tl.load(memory + _STATES + (latest & _IN_RING))
-        is_now = (entries == row.length & _IN_RING) & (latest >= 0)
+        takes_over = (entries == now) & (latest >= 0) & ~follows
         tl.debug_barrier()
-        tl.store(memory + _POSITIONS + entries, tl.where(is_now, row.length, positions))
-        tl.store(memory + _STATES + (row.length & _IN_RING), state)
-        tl.store(memory + _DRAWN_AT, _BLANK)
+        tl.store(memory + _POSITIONS + entries, tl.where(takes_over, row.length, positions))
+        tl.store(memory + _STATES + now, state)
+        tl.store(memory + _DRAWN_AT, _BLANK, mask=~follows)
+        tl.store(memory + _PENDING, _BLANK, mask=drawn != newest)
+        tl.store(memory + _DRAWN, _BLANK)
     tl.debug_barrier()
-    tl.store(memory + _PENDING, _BLANK, mask=~is_drawn)
-    tl.store(memory + _NEWEST + (row.length & _IN_RING), newest)
+    tl.store(memory + _NEWEST + now, newest)
 
 
 @jit

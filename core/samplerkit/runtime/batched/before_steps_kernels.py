@@ -127,17 +127,17 @@ def _mask(row: Row, tokens: tl.tensor, count: tl.tensor) -> None:
 
 @jit
 def _ban(row: Row, tokens: tl.tensor, count: tl.tensor) -> None:
-    """They are distinct. A row in which no live token would stay is left alone."""
-    staying, searched = 0, 0
+    """`tokens` has no duplicates. A row in which no live token would stay is left alone."""
+    live_banned, live_found, searched = 0, 0, 0
     for start in range(0, count, _BLOCK):
         _, logits = _listed(row, tokens, start, count)
-        staying -= tl.sum((logits > MASKED_FROM).to(tl.int32), 0)
-    while (staying <= 0) & (searched < row.vocab_size):
+        live_banned += tl.sum((logits > MASKED_FROM).to(tl.int32), 0)
+    while (live_found <= live_banned) & (searched < row.vocab_size):
         ids = searched + tl.arange(0, _BLOCK)
         logits = tl.load(row.logits + ids, mask=ids < row.vocab_size, other=-INFINITY)
-        staying += tl.sum((logits > MASKED_FROM).to(tl.int32), 0)
+        live_found += tl.sum((logits > MASKED_FROM).to(tl.int32), 0)
         searched += _BLOCK
-    if staying > 0:
+    if live_found > live_banned:
         _mask(row, tokens, count)
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 from types import ModuleType
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -17,6 +18,10 @@ from samplerkit.runtime.batched.table_pool import NO_TABLE
 from samplerkit.runtime.chain import Chain
 from samplerkit.steps import Step
 from samplerkit.steps.registry import registry
+
+# An engine may call for each request by itself. Only one of those keeps tables larger than this.
+_MOST_WORDS_FOR_EACH = 1 << 15
+_keeps_large_tables = WeakSet[Chain]()
 
 
 class ChainTable(Table):
@@ -55,12 +60,12 @@ class ChainTable(Table):
 
         # One upload: the rows' slots as int64, a zero for each row, the records and the tables.
         slots, zeros = np.arange(len(chains), dtype=np.int64), np.zeros(len(chains), np.int32)
-        words = [slots.view(np.int32), zeros, self._host.ravel(), NO_TABLE, *tables.values()]
-        moved, ends = upload(np.concatenate(words), device), [*accumulate(map(len, words))]
-        self.slots = moved.narrow(0, 0, ends[0]).view(torch.int64)
-        self.zeros = moved.narrow(0, ends[0], len(zeros))
-        self.records = moved.narrow(0, ends[1], self._host.size).view(self._host.shape)
-        self.resident_tables = self.spilled_tables = moved.narrow(0, ends[2], ends[-1] - ends[2])
+        heads = [slots.view(np.int32), zeros, self._host.ravel()]
+        words = np.concatenate([*heads, NO_TABLE, *tables.values()])
+        sizes_sent = [*map(len, heads), len(words) - sum(map(len, heads))]
+        slot_words, self.zeros, records, sent = upload(words, device).split_with_sizes(sizes_sent)
+        self.slots, self.records = slot_words.view(torch.int64), records.view(self._host.shape)
+        self.resident_tables = self.spilled_tables = sent
 
         # The rows of a stage with a stateful step have its lines of memory, in their order.
         self.places = np.zeros((len(chains), PLACE_WIDTH), np.int64)
@@ -75,16 +80,17 @@ class ChainTable(Table):
     def of(
         chains: Sequence[Chain | None], logits: torch.Tensor, fuse: bool, on_host: bool
     ) -> ChainTable:
-        first, facts = (
-            next(filter(None, chains), None),
-            (logits.shape, logits.device, fuse, on_host),
-        )
-        if first is None:
+        facts = logits.shape, logits.device, fuse, on_host
+        if (first := next(filter(None, chains), None)) is None:
             return ChainTable(chains, *facts)
         key = [chain and chain.stamp for chain in chains], facts, registry()
-        if first.last_table is None or first.last_table[0] != key:
-            first.last_table = key, ChainTable(chains, *facts)
-        table: ChainTable = first.last_table[1]
+        last: tuple[object, ChainTable] | None = first.last_table
+        if last is not None and last[0] == key:
+            return last[1]
+        table = ChainTable(chains, *facts)
+        if len(table.resident_tables) > _MOST_WORDS_FOR_EACH:
+            _keep_only_for(first)
+        first.last_table = key, table
         return table
 
     def stage_of(self, step: Step, slot: int) -> int:
@@ -95,6 +101,13 @@ class ChainTable(Table):
             runs = self._host[:, self.stage_column(step)] == stage
             self._slots_in[step, stage] = [*np.flatnonzero(runs).tolist()]
         return self._slots_in[step, stage]
+
+
+def _keep_only_for(chain: Chain) -> None:
+    for other in [*_keeps_large_tables]:
+        other.last_table = None
+    _keeps_large_tables.clear()
+    _keeps_large_tables.add(chain)
 
 
 def host_finder(step: Step) -> ModuleType | None:

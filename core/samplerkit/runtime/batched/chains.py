@@ -56,7 +56,10 @@ class ChainBatch(Batch):
         vocab_size, places, amounts = self.logits.shape[1], [], []
         arrays, chains = self.histories.arrays, self.histories.chains
         for row in self.table.slots_in(step, stage.number):
-            tokens, row_amounts = kernels.find(arrays[row], chains[row], vocab_size)
+            # A chain that has failed in an earlier stage has lost its steps.
+            if (chain := chains[row]) is None or chain.error is not None:
+                continue
+            tokens, row_amounts = kernels.find(arrays[row], chain, vocab_size)
             if len(tokens):
                 places.append(tokens + row * vocab_size)
                 amounts.append(row_amounts)

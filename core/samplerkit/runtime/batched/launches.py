@@ -81,6 +81,8 @@ class Kernel:
 
         self.body, self._run_pass = each.body, run_pass
         self._options = _options(device, each.warps, each.registers)
+        # For AMD, Triton also compiles for the size of the logits' storage.
+        self._has_one_binary = _is_nvidia(device)
         self._compiled: Any = None
 
     def start(self, grid: Grid, arguments: tuple[Any, ...]) -> None:
@@ -90,7 +92,7 @@ class Kernel:
             self._compiled[grid](*arguments)
             return
         compiled = self._run_pass[grid](*arguments, **self._options)
-        if is_aligned:
+        if is_aligned and self._has_one_binary:
             self._compiled = compiled
 
 
@@ -165,6 +167,11 @@ def _block_and_programs(split: Split, vocab_size: int, history_blocks: int) -> t
     return tile, -(-vocab_size // tile) if split is Split.BY_TILE else 1
 
 
+def _is_nvidia(device: torch.device) -> bool:
+    return device.type == "cuda" and not torch.version.hip
+
+
 def _options(device: torch.device, warps: int, registers: int) -> dict[str, int]:
-    is_nvidia = device.type == "cuda" and not torch.version.hip
-    return {"num_warps": warps, "maxnreg": registers} if is_nvidia else {"num_warps": warps}
+    return (
+        {"num_warps": warps, "maxnreg": registers} if _is_nvidia(device) else {"num_warps": warps}
+    )

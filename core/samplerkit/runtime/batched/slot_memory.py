@@ -43,6 +43,7 @@ class MemoryLines:
         self._free: list[int] = []
         self._saves = 0
 
+    @torch.inference_mode()
     def load(self, slot: int, saved: int | None) -> None:
         if not self._free:
             self._grow(2 * max(len(self._owned) + 1, 2), self._vocab_size)
@@ -53,6 +54,7 @@ class MemoryLines:
         if saved is not None and self._saves - saved <= MOST_SAVED:
             copy_into(line.narrow(0, 0, LOG_P), self._saved.select(0, saved % MOST_SAVED))
 
+    @torch.inference_mode()
     def save(self, slot: int, tokens: Tensor) -> int:
         """Give the line up. Of its log-probabilities, only the drawn token's is still needed.
 
@@ -65,7 +67,7 @@ class MemoryLines:
         drawn_at = line.narrow(1, DRAWN_AT, 1).long()
         token = tokens.take(drawn_at.clamp(0, len(tokens) - 1))
         pending, is_listed = _log_p(line, torch.zeros_like(drawn_at), token, drawn_at)
-        drawn = token.int().where(is_listed, line.narrow(1, DRAWN, 1))
+        drawn = token.int().where(is_listed, line.narrow(1, DRAWN, 1)).clamp(min=-1)
         kept = [line.narrow(1, 0, PENDING), pending, drawn, line.narrow(1, NEWEST, RING)]
         copy_into(self._saved.narrow(0, self._saves % MOST_SAVED, 1), torch.cat(kept, 1))
         self._saves += 1
@@ -116,27 +118,32 @@ class SlotMemory:
         return state.where(known, math.nan), log_p.where(follows, math.nan)
 
     def _follow(self, rows: Rows, starts: Tensor, newest: Tensor) -> None:
-        """After a rewind or written tokens, go back to the latest state that the history has."""
+        """After a rewind or written tokens, go back to the latest state that the history has.
+
+        It may run twice for one step, if a neighbour's step raises.
+        """
         memory, length = self._inputs.memory, rows.positions
+
+        def write(places: Tensor, words: Tensor) -> None:
+            memory.view(-1).scatter_(0, places.flatten(), words.int().flatten())
+
+        # The states count up to the first whose token the history no longer has.
         entries = starts + torch.arange(RING, device=starts.device)
         positions = memory.take(entries + POSITIONS).long()
         differs = self._tokens_at(rows, positions - 1) != memory.take(entries + NEWEST)
         end = positions.where(differs & (positions > 0), length + 1).amin(1, keepdim=True)
         positions = positions.where(positions < end.minimum(length + 1), BLANK)
         latest, drawn_at = positions.amax(1, keepdim=True), memory.take(starts + DRAWN_AT)
-        now, is_drawn = starts + length % RING, memory.take(starts + DRAWN) == newest
-        changes = [
-            (
-                entries + POSITIONS,
-                positions.scatter(1, length % RING, length.where(latest >= 0, BLANK)),
-            ),
-            (now + STATES, memory.take(starts + STATES + latest % RING)),
-            (now + NEWEST, newest),
-            (starts + DRAWN_AT, drawn_at.where((drawn_at == latest) & (latest < length), BLANK)),
-            (starts + PENDING, memory.take(starts + PENDING).where(is_drawn, BLANK)),
-        ]
-        for places, words in changes:
-            memory.view(-1).scatter_(0, places.flatten(), words.int().flatten())
+        follows = (drawn_at == latest) & (latest == length - 1)
+        write(starts + DRAWN_AT, drawn_at.where(follows, BLANK))
+        is_drawn = memory.take(starts + DRAWN) == newest
+        write(starts + PENDING, memory.take(starts + PENDING).where(is_drawn, BLANK))
+
+        # With no draw to count, the latest state becomes this position's.
+        now, takes_over = length % RING, (latest >= 0) & follows.logical_not()
+        write(entries + POSITIONS, positions.scatter(1, now, length.where(takes_over, BLANK)))
+        write(starts + STATES + now, memory.take(starts + STATES + latest % RING))
+        write(starts + NEWEST + now, newest)
 
     def _tokens_at(self, rows: Rows, positions: Tensor) -> Tensor:
         """As the kernels read them. A stateful request has no drafts."""

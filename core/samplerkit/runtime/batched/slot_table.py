@@ -31,10 +31,9 @@ class SlotTable(Table):
         self._turns = [_NO_TURNS] * slots
         # For each slot, the tables of each of its records.
         self._owned: dict[int, list[dict[str, Ids]]] = {}
-        # By `id`: the tables that any slot has, how often, and where they start.
+        # By `id`: the tables that any slot has, and how often.
         self._live: dict[int, Ids] = {}
         self._uses: Counter[int] = Counter()
-        self._starts: dict[int, int] = {}
 
     def stages(self, slots: Ids) -> list[Stage]:
         return self.stages_of(map(self._turns.__getitem__, slots.tolist()))
@@ -44,10 +43,10 @@ class SlotTable(Table):
             self._clear(slot)
             if chain is not None:
                 self._fill(slot, chain)
-        starts = self._pool.place(self._live)
-        # The pool starts afresh when it is full, and then every table has moved.
-        changed = chains.keys() if starts is self._starts else chains.keys() | self._owned.keys()
-        self._starts = starts
+        restarts = self._pool.restarts
+        starts, changed = self._pool.place(self._live), {*chains}
+        if self._pool.restarts != restarts:
+            changed |= self._owned.keys()
         self._tables = {starts[key]: table for key, table in self._live.items()}
         self.resident_tables, self.spilled_tables = self._pool.resident, self._pool.spilled
         for slot in changed:
@@ -68,7 +67,8 @@ class SlotTable(Table):
                     del self._uses[key], self._live[key]
 
     def _fill(self, slot: int, chain: Chain) -> None:
-        parts = [chain.in_part(part) for part in [*Part][: len(chain.recipe.samplers)]]
+        has_parts = len(chain.recipe.samplers) > 1
+        parts = [chain.in_part(part) for part in Part] if has_parts else [chain]
         own, records = _own_tables(chain), self._records_of(slot)
         for record, each in zip(records, parts, strict=False):
             self.format.write(record, each)

@@ -27,7 +27,7 @@ from samplerkit.runtime.slots import Slots, StepRows
 from samplerkit.steps import Step
 from samplerkit.steps.registry import registry
 
-# For the records, the places and the rows' parts. What they leave is a scratch for small batches.
+# For the records, the places and the rows' parts. The rest is scratch for small batches.
 _SMALL_BYTES = 4 << 20
 # The allocator rounds each of those up.
 _ROUNDING_BYTES = 4096
@@ -162,7 +162,8 @@ class BatchedSlots(Slots[int]):
         if not len(slots):
             return 0, False
         if bounds is None:
-            bounds = expected[slots] = expected[slots] + (1 + self._most_drafts)
+            expected[slots] += 1 + self._most_drafts
+            bounds = expected[slots]
             longest = self._tokens.shape[1] + self._most_drafts
         else:
             if schedule.among_present is not None:
@@ -176,7 +177,7 @@ class BatchedSlots(Slots[int]):
         return longest, has_moved
 
     def _send_places(self, changed: list[int]) -> None:
-        """No others than these and those that moved, since that clears their PARTS_READ."""
+        """Sending a place resets its PARTS_READ, so only those that have changed are sent."""
         moved = np.flatnonzero(self._places != self._sent_places) // PLACE_WIDTH
         slots = [*{*changed, *moved.tolist()}]
         write_rows(self._device_places, self._places, slots)

@@ -84,7 +84,8 @@ class Table:
         step, branches = self.format.step_in(number), frozenset(branch for _, branch in members)
         if (number, branches) not in self._launchers:
             kernels = self._kernels(step, branches)
-            self._launchers[number, branches] = kernels and self.launcher(kernels, number)
+            launcher = None if kernels is None else self.launcher(kernels, number)
+            self._launchers[number, branches] = launcher
         steps = [*{step for step, _ in members}]
         return Stage(number, steps, step is None, count, self._launchers[number, branches])
 

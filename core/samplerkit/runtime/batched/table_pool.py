@@ -32,6 +32,8 @@ class TablePool:
         )
         write(self.resident, 0, NO_TABLE)
         self._host_memory = host_memory
+        # How often it has started afresh, which moves every table.
+        self.restarts = 0
         self._starts: dict[int, int] = {}
         # Holding the arrays keeps their ids from being used again.
         self._held: dict[int, Ids] = {}
@@ -65,6 +67,7 @@ class TablePool:
         return self._starts
 
     def _start_afresh(self) -> None:
+        self.restarts += 1
         self._starts, self._held = {}, {}
         self._resident_end, self._spilled_end = len(NO_TABLE), 0
 
