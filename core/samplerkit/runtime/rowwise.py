@@ -23,6 +23,9 @@ def run_row(logits: Floats, history: History, chain: Chain, steps: Iterable[Step
     ids = chain.reader.read(history) if chain.reads_history else EMPTY
     row = Row(logits, ids, len(history), chain)
     for step in steps:
+        # A chain loses its steps, and their tables, when one of them raises.
+        if not chain.steps:
+            break
         # A row with no live token, or with a forced infinite one, has no distribution to work on.
         if step.reads_history or math.isfinite(row.best):
             if kernel := step.cpu_kernel:
@@ -30,7 +33,4 @@ def run_row(logits: Floats, history: History, chain: Chain, steps: Iterable[Step
             else:
                 whole = torch.from_numpy(row.edit()).unsqueeze(0)
                 run_plain_step(step, whole, ids, row.position, chain)
-                # A chain that has failed has lost its steps.
-                if chain.error is not None:
-                    break
     row.edit()
