@@ -29,10 +29,13 @@ def write(target: Tensor, start: int, array: NDArray[Any]) -> int:
 
 
 def write_rows(target: Tensor, source: NDArray[Any], rows: Sequence[int]) -> None:
-    """Copy these rows of `source`, and no others."""
-    if len(rows) == 1:
-        write(target, rows[0], source[rows[0] : rows[0] + 1])
-    elif rows:
+    """Copy these distinct rows of `source`, and no others. Adjacent ones take a single copy."""
+    if not rows:
+        return
+    first, end = min(rows), max(rows) + 1
+    if end - first == len(rows):
+        write(target, first, source[first:end])
+    else:
         numbers = np.array(rows, np.int64)
         target.index_copy_(
             0, upload(numbers, target.device), upload(source[numbers], target.device)

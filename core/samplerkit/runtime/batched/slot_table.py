@@ -9,7 +9,7 @@ from torch import Tensor
 
 from samplerkit.arrays import Ids
 from samplerkit.backends import layout
-from samplerkit.backends.plain.transfer import upload, write, write_rows
+from samplerkit.backends.plain.transfer import upload, write_rows
 from samplerkit.reply.parts import Part
 from samplerkit.runtime.batched.record_format import Turns
 from samplerkit.runtime.batched.table import Stage, Table
@@ -50,10 +50,12 @@ class SlotTable(Table):
         self._tables = {starts[key]: table for key, table in self._live.items()}
         self.resident_tables, self.spilled_tables = self._pool.resident, self._pool.spilled
         for slot in changed:
-            for record, tables in zip(self._records_of(slot), self._owned.get(slot, ())):  # noqa: B905
+            owned = self._owned.get(slot, ())
+            for record, tables in zip(self._records_of(slot), owned, strict=False):
                 for name, table in tables.items():
                     record[self.format.table_columns[name]] = starts[id(table)]
-        self._send([*changed])
+        numbers = [slot * len(Part) + part for slot in changed for part in Part]
+        write_rows(self.records, self._host, numbers)
 
     def _records_of(self, slot: int) -> Ids:
         return self._host[slot * len(Part) : (slot + 1) * len(Part)]
@@ -82,13 +84,6 @@ class SlotTable(Table):
             for table in tables.values():
                 self._live[id(table)] = table
                 self._uses[id(table)] += 1
-
-    def _send(self, slots: list[int]) -> None:
-        if len(slots) == 1:
-            write(self.records, slots[0] * len(Part), self._records_of(slots[0]))
-        else:
-            numbers = [slot * len(Part) + part for slot in slots for part in range(len(Part))]
-            write_rows(self.records, self._host, numbers)
 
 
 def _own_tables(chain: Chain) -> dict[str, Ids]:
