@@ -9,13 +9,13 @@ import httpx
 import openai
 import pytest
 
-from tests.support import reference, vllm_engine
+from tests.support import vllm_engine
 from tests.support.environment import CASES, ROOT
 from tests.vllm.guarding import TEMPLATE
-from tests.vllm.http import LOOP, complete, refusal
+from tests.vllm.http import complete, refusal
+from tests.vllm.policies import PROMPT, greedy_text
 
 BODIES = json.loads((CASES / "sillytavern_request_bodies.json").read_text())["bodies"]
-PROMPT = "I like trains. " * 3 + LOOP
 ASK = [{"role": "user", "content": PROMPT}]
 DRY = {"dry_multiplier": 0.8, "dry_whole_words": True}
 CHAT = DRY | {"dry_allowed_length": 3}
@@ -43,15 +43,7 @@ def server(policy):
         yield url
 
 
-@pytest.fixture(scope="module")
-def greedy(tokenizer):
-    def text(settings, prompt=PROMPT, length=3):
-        ids = tokenizer.encode(prompt)
-        return tokenizer.decode(
-            reference.greedy(reference.load_model(), ids, settings, length, tokenizer)
-        )
-
-    return text
+greedy = pytest.fixture(scope="module", name="greedy")(greedy_text)
 
 
 def test_a_role_players_zeros_do_not_cancel_what_is_forced(server, greedy):

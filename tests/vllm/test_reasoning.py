@@ -16,22 +16,9 @@ from tests.support.marked_tokenizer import save_with_markers
 from tests.support.scripted_step import script
 from tests.vllm.guarding import LOOP, TEMPLATE
 from tests.vllm.http import chat, choice_of, complete, counter, events, post, refusal
+from tests.vllm.policies import REASONING as POLICY
 from tests.vllm.rewinding import LENGTH, STORY, case
 
-POLICY = """
-loop_guard: true
-loop_tokens: 16
-loop_data_tokens: 32
-presets:
-  reasoner:
-    temperature: 0.7
-    in_thought: {temperature: 1.0, dry_multiplier: 0.4}
-    in_tool_call: {temperature: 0, dry_multiplier: 0}
-    thinking_token_budget: 4096
-    answer_tokens: 1024
-    ensure_answer: true
-thinking_budgets: {low: 3, medium: 6, high: 16384}
-"""
 THINKING = [{"role": "user", "content": "<think>" + LOOP}]
 TOOLS = [{"type": "function", "function": {"name": "write_file", "parameters": {"type": "object"}}}]
 # Qwen's parser takes a reply to begin with a thought, unless it is told that thinking is off.

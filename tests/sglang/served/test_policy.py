@@ -7,12 +7,11 @@ import openai
 import pytest
 
 from tests.sglang.served.http import answer, generate, refusal
-from tests.support import reference
 from tests.support.environment import CASES, MODEL, ROOT
-from tests.vllm.http import LOOP, choice_of, complete, counter
+from tests.vllm.http import choice_of, complete, counter
+from tests.vllm.policies import PROMPT, greedy_text
 
 BODIES = json.loads((CASES / "sillytavern_request_bodies.json").read_text())["bodies"]
-PROMPT = "I like trains. " * 3 + LOOP
 ASK = [{"role": "user", "content": PROMPT}]
 DRY = {"dry_multiplier": 0.8, "dry_whole_words": True}
 CHAT = DRY | {"dry_allowed_length": 3}
@@ -21,15 +20,7 @@ POLICY = (ROOT / "examples/policy.yaml").read_text()
 POLICY += "".join(f"{name}: {value}\n" for name, value in CHAT.items())
 
 
-@pytest.fixture(scope="module")
-def greedy(tokenizer):
-    def text(settings, prompt=PROMPT, length=3):
-        ids = tokenizer.encode(prompt)
-        return tokenizer.decode(
-            reference.greedy(reference.load_model(), ids, settings, length, tokenizer)
-        )
-
-    return text
+greedy = pytest.fixture(scope="module", name="greedy")(greedy_text)
 
 
 @pytest.mark.parametrize("api_type", BODIES)

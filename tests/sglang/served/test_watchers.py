@@ -12,21 +12,9 @@ from tests.support.reply_definition import budget_closes, part_after, settings_i
 from tests.support.scripted_step import script
 from tests.vllm.guarding import LOOP
 from tests.vllm.http import chat, choice_of, complete, counter, events, post
+from tests.vllm.policies import REASONING
 
-POLICY = """
-loop_guard: true
-loop_tokens: 16
-loop_data_tokens: 32
-presets:
-  reasoner:
-    temperature: 0.7
-    in_thought: {temperature: 1.0, dry_multiplier: 0.4}
-    in_tool_call: {temperature: 0, dry_multiplier: 0}
-    thinking_token_budget: 4096
-    answer_tokens: 1024
-    ensure_answer: true
-thinking_budgets: {low: 3, medium: 6, high: 16384}
-"""
+POLICY = REASONING
 THOUGHT = "<think>" + LOOP
 THINKING = [{"role": "user", "content": THOUGHT}]
 TOOLS = [{"type": "function", "function": {"name": "write_file", "parameters": {"type": "object"}}}]
